@@ -1,0 +1,54 @@
+"""What every source of sandboxes offers. Starting a sandbox is apart from using it (see link.py)."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Protocol
+
+WORKSPACE = "/workspace"
+
+Stream = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+
+
+class SandboxError(Exception):
+    """A sandbox could not be started or used. The text names the cause and, where known, the remedy."""
+
+
+class SandboxGone(SandboxError):
+    """The sandbox no longer exists, or its stream broke."""
+
+
+@dataclass(frozen=True)
+class Resources:
+    image: str
+    memory_mb: int = 4096
+    cpus: float = 2
+    processes: int = 1024
+    disk_mb: int = 20_000
+    snapshot: str | None = None  # start from this snapshot's files
+
+
+class Provider(Protocol):
+    """A provider sees only the sandboxes and snapshots of its own deployment."""
+
+    name: str
+
+    async def check(self) -> None:
+        """Raise SandboxError, with the remedy, if no sandbox can work here."""
+
+    async def provision(self, resources: Resources) -> str:
+        """Start a sandbox and return its handle."""
+
+    async def connect(self, handle: str) -> Stream: ...
+
+    async def destroy(self, handle: str) -> None:
+        """Remove a sandbox and its files. One that is already gone is no error."""
+
+    async def sandboxes(self) -> dict[str, float]:
+        """Each handle, dead sandboxes' leftovers included, with the time when it was made."""
+
+    async def save_snapshot(self, handle: str, key: str) -> None: ...
+
+    async def snapshots(self) -> dict[str, float]:
+        """Each snapshot's key, with the time when it was made."""
+
+    async def drop_snapshot(self, key: str) -> None: ...
