@@ -1,0 +1,188 @@
+"""What a repository may set in .github/cowhand.yml. config_file.py reads the file."""
+
+import ipaddress
+import re
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+import idna
+from cronsim import CronSim, CronSimError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+HOST_NAME = re.compile(r"([a-z0-9_][a-z0-9_-]{0,62}\.)*[a-z0-9_][a-z0-9_-]{0,62}")
+# Resolvers read a name that ends in a number as an address: 127.1, 0x7f000001, 0177.0.0.1.
+ENDS_IN_NUMBER = re.compile(r"(^|\.)(\d+|0x[0-9a-f]*)$")
+NOT_IN_A_REF = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|^[-/]|(^|/)\.|\.lock/")
+
+
+class ConfigError(Exception):
+    """One plain line for each mistake in a configuration file."""
+
+
+def normal_host(text: str) -> str:
+    """The one spelling of a host name or an IP address."""
+    try:
+        host = idna.uts46_remap(text, std3_rules=False).removesuffix(".")
+        if ":" in host and "%" not in host:
+            return str(ipaddress.IPv6Address(host))
+        if ENDS_IN_NUMBER.search(host):
+            return str(ipaddress.IPv4Address(host))
+        host = host if host.isascii() else idna.encode(host).decode()
+        if len(host) <= 253 and HOST_NAME.fullmatch(host):
+            return host
+    except ValueError:
+        pass
+    raise ValueError(f'"{text}" is not a host name')
+
+
+def join_host(host: str, port: int | None) -> str:
+    return (f"[{host}]" if ":" in host else host) + ("" if port is None else f":{port}")
+
+
+def split_host_pattern(text: str) -> tuple[str, int | None]:
+    """The normalised host, with its "*." if it has one, and the port."""
+    text = text.strip()
+    try:
+        url = urlsplit(text if "://" in text else f"//{text}")
+        host = url.hostname or ""
+        name = normal_host(host.removeprefix("*."))
+        # Without a scheme, a path or a user is more likely a CIDR range or an email address.
+        has_more = not url.scheme and ("@" in url.netloc or re.fullmatch(r"/\d+", url.path))
+        if url.port != 0 and not has_more and not re.search(r"\s", text):
+            if not host.startswith("*."):
+                return name, url.port
+            if ":" not in name and not ENDS_IN_NUMBER.search(name):
+                return f"*.{name}", url.port
+    except ValueError:
+        pass
+    raise ValueError("expected a host such as example.com, *.example.com or example.com:8443")
+
+
+def valid_host_pattern(text: str) -> str:
+    return join_host(*split_host_pattern(text))
+
+
+def _valid_branch_prefix(text: str) -> str:
+    if not text or NOT_IN_A_REF.search(text):
+        raise ValueError('expected the start of a branch name that git accepts, such as "cowhand/"')
+    return text
+
+
+def _valid_repository(text: str) -> str:
+    if not re.fullmatch(r"[\w-]+/(?!\.\.?$)[\w.-]+", text, re.ASCII):
+        raise ValueError('expected "owner/name"')
+    return text
+
+
+def _valid_variable(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w*", text, re.ASCII):
+        raise ValueError("a variable's name has letters, digits and underscores, and no digit first")
+    return text
+
+
+def _valid_protected_path(text: str) -> str:
+    if text.startswith("!"):
+        raise ValueError('a pattern cannot start with "!", since protection is only ever added')
+    return text.removeprefix(".") if text.startswith("./") else text
+
+
+def _valid_cron(text: str) -> str:
+    try:
+        if len(text.split()) != 5:
+            raise CronSimError("Wrong number of fields")
+        CronSim(text, datetime.now(UTC))
+    except CronSimError as error:
+        raise ValueError(f'{str(error).lower()}; expected five cron fields such as "0 6 * * 1"') from None
+    return text
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _dollars(value: Any) -> Any:
+    return value.replace("$", "").strip() if isinstance(value, str) else value
+
+
+def _lower_case(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
+def _servers(value: Any) -> Any:
+    names = _listed(value)
+    is_names = isinstance(names, list) and all(isinstance(name, str) for name in names)
+    return dict.fromkeys(names) if is_names else value
+
+
+Text = Annotated[str, Field(min_length=1)]
+OneOrMore = BeforeValidator(_listed, json_schema_input_type=list[str] | str)
+Texts = Annotated[list[Text], OneOrMore]
+Hosts = Annotated[list[Annotated[str, AfterValidator(valid_host_pattern)]], OneOrMore]
+Repositories = Annotated[list[Annotated[str, AfterValidator(_valid_repository)]], OneOrMore]
+Paths = Annotated[list[Annotated[Text, AfterValidator(_valid_protected_path)]], OneOrMore]
+Variables = Annotated[
+    dict[Annotated[str, AfterValidator(_valid_variable)], str],
+    BeforeValidator(lambda value: value, json_schema_input_type=dict[str, str | float | bool | None]),
+]
+Effort = Annotated[Literal["low", "medium", "high", "xhigh", "max"], BeforeValidator(_lower_case)]
+Dollars = Annotated[
+    float,
+    Field(gt=0, allow_inf_nan=False),
+    BeforeValidator(
+        _dollars,
+        json_schema_input_type=Annotated[float, Field(gt=0)]
+        | Annotated[str, Field(pattern=r"^\$? ?[0-9]*\.?[0-9]+ ?\$?$")],
+    ),
+]
+Servers = Annotated[
+    dict[str, Texts | None],
+    BeforeValidator(_servers, json_schema_input_type=dict[str, Texts | None] | list[str] | str),
+]
+
+
+class Task(BaseModel):
+    """Work that starts on a schedule."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    cron: Annotated[str, AfterValidator(_valid_cron)] = Field(description="When to run: five cron fields.")
+    prompt: Text = Field(description="What to do.")
+    title: str | None = Field(None, description="The title of the issue that the task opens.")
+
+
+class Config(BaseModel):
+    """Cowhand's settings for a repository. Every key is optional."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    image: Text | None = Field(None, description="The sandbox's image. It needs bash, git and python3.")
+    setup: Texts | None = Field(
+        None, description="Commands that install dependencies. Left out, they are inferred; [] runs none."
+    )
+    start: Texts = Field([], description="Commands that start services, each time a sandbox boots.")
+    verify: Texts = Field([], description="Commands that Cowhand runs on the pushed commit, and reports.")
+    env: Variables = Field({}, description="Environment variables in the sandbox. Never put a secret here.")
+    network: Hosts = Field(
+        [], description="Hosts that the agent may reach: example.com, *.example.com or example.com:8443."
+    )
+    repositories: Repositories = Field(
+        [], description='Further repositories that a task may span, as "owner/name".'
+    )
+    protected_paths: Paths = Field(
+        [], description="Paths that the agent may not change, as in .gitignore. They add to the operator's."
+    )
+    model: Text | None = Field(None, description="The model's name.")
+    effort: Effort | None = Field(None, description="How hard the model thinks.")
+    budget: Dollars | None = Field(None, description="The most that one session may spend, in dollars.")
+    instructions: str = Field("", description="Standing instructions for the agent.")
+    branch_prefix: Annotated[str, AfterValidator(_valid_branch_prefix)] = Field(
+        "cowhand/", description="How the names of Cowhand's branches start."
+    )
+    sign_off: bool = Field(False, description="Add a Signed-off-by line to each commit.")
+    review_new_pull_requests: bool = Field(False, description="Review new pull requests without being asked.")
+    trusted_bots: Texts = Field([], description="Bots whose comments are shown to the agent.")
+    harness: Text = Field("default", description="The harness that runs the model.")
+    mcp: Servers = Field({}, description="MCP servers to use, each with all its tools or with those listed.")
+    hands: Texts = Field([], description="Further hands that the agent may use.")
+    schedule: list[Task] = Field([], description="Tasks that run on a schedule.")
