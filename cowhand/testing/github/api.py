@@ -1,0 +1,301 @@
+"""What all endpoints share: authentication, limits, faults, paging, ETags and the record of requests."""
+
+import asyncio
+import hashlib
+import json
+from collections.abc import Awaitable, Callable, Collection, Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, TypeVar
+
+from aiohttp import web
+
+from . import auth
+from .errors import Refusal, found, invalid, malformed, not_found
+from .hub import Hub
+from .model import Account, Credential, Issue, Json, Pull, Record, Repository
+from .traffic import Exchange, Meter, RequestRecord
+
+T = TypeVar("T")
+R = TypeVar("R", bound=Record)
+BODY_LIMIT = 65_536
+
+
+@dataclass
+class Reply:
+    body: Any = None  # JSON, or bytes to send as they are
+    status: int = 200
+    headers: dict[str, str] = field(default_factory=dict)
+
+
+class Fields:
+    """A JSON object from a request, checked as it is read."""
+
+    def __init__(self, values: object) -> None:
+        if not isinstance(values, dict):
+            raise malformed(f"{json.dumps(values)} is not an object.")
+        self.values: Json = values
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.values
+
+    def get(self, name: str, kind: type[T]) -> T | None:
+        value = self.values.get(name)
+        if value is not None and type(value) is not kind:
+            raise malformed(f"For 'properties/{name}', {json.dumps(value)} is not a {kind.__name__}.")
+        return value
+
+    def require(self, name: str, kind: type[T]) -> T:
+        if (value := self.get(name, kind)) is None:
+            raise malformed(f'"{name}" wasn\'t supplied.')
+        return value
+
+    def choice(self, name: str, options: Collection[str], default: str | None = None) -> str:
+        value = self.require(name, str) if default is None else self.get(name, str) or default
+        if value not in options:
+            raise malformed(f"{value} is not a member of {json.dumps(list(options))}.")
+        return value
+
+    def text(self, name: str, resource: str, limit: int = BODY_LIMIT, required: bool = False) -> str | None:
+        value = self.require(name, str) if required else self.get(name, str)
+        if required and not (value and value.strip()):
+            raise invalid(resource, name, "missing_field", f"{name} cannot be blank")
+        if value and len(value) > limit:
+            raise invalid(resource, name, "custom", f"{name} is too long (maximum is {limit} characters)")
+        return value or None
+
+
+class Call:
+    """One request, as its handler sees it."""
+
+    repo: Repository
+
+    def __init__(self, hub: Hub, request: web.Request) -> None:
+        self.hub, self.request, self.query = hub, request, request.query
+        self.anyone: Credential | None = None
+        self.json: Any = None
+
+    def __getitem__(self, name: str) -> str:
+        return self.request.match_info[name]
+
+    @property
+    def credential(self) -> Credential:
+        if not self.anyone:
+            raise Refusal(401, "Requires authentication")
+        return self.anyone
+
+    @property
+    def actor(self) -> Account:
+        return self.credential.account
+
+    @property
+    def fields(self) -> Fields:
+        return Fields({} if self.json is None else self.json)
+
+    @property
+    def id(self) -> int:
+        return int(self["id"])
+
+    @property
+    def issue(self) -> Issue:
+        number = int(self["number"])
+        if moved := self.repo.transferred_issues.get(number):
+            raise self.redirect(moved.url + self.request.raw_path.partition(f"/issues/{number}")[2])
+        return found(self.repo.issues.get(number))
+
+    @property
+    def pull(self) -> Pull:
+        if not isinstance(pull := self.repo.issues.get(int(self["number"])), Pull):
+            raise not_found()
+        return pull
+
+    def accepts(self, *media: str) -> bool:
+        accept = self.request.headers.get("Accept", "")
+        return any(f".{name}" in accept for name in media)
+
+    def has_role(self, role: str) -> bool:
+        return auth.has_role(self.credential, self.repo, role)
+
+    def redirect(self, url: str) -> Refusal:
+        status = 301 if self.request.method == "GET" else 307
+        return Refusal(status, "Moved Permanently", headers={"Location": url})
+
+    def number(self, name: str, default: int) -> int:
+        value = self.query.get(name, "")
+        return int(value) if value.isdecimal() and int(value) else default
+
+    def link(self, relation: str, **query: str | int) -> str:
+        return f'<{self.hub.url}{self.request.rel_url.update_query(query)}>; rel="{relation}"'
+
+    def page(self, items: Iterable[T], render: Callable[[T], Any], key: str | None = None) -> Reply:
+        """One page of a list; with `key`, inside an object that has `total_count`."""
+        everything = list(items)
+        size, page = min(self.number("per_page", 30), 100), self.number("page", 1)
+        last = -(-len(everything) // size)
+        pages = {"prev": page - 1, "first": 1} if page > 1 else {}
+        pages |= {"next": page + 1, "last": last} if page < last else {}
+        links = ", ".join(self.link(relation, page=number) for relation, number in pages.items())
+        shown = [render(item) for item in everything[(page - 1) * size : page * size]]
+        body = {"total_count": len(everything), key: shown} if key else shown
+        return Reply(body, headers={"Link": links} if links else {})
+
+    def since(self, records: Iterable[R]) -> list[R]:
+        try:
+            start = datetime.fromisoformat(self.query.get("since", "1970-01-01T00:00:00Z")).timestamp()
+        except ValueError:
+            raise Refusal(422, "The since parameter needs to be in ISO 8601 format.") from None
+        return [record for record in records if int(record.updated_at) >= start]
+
+    def sorted(self, records: Iterable[R], direction: str) -> list[R]:
+        attribute = "updated_at" if self.query.get("sort") == "updated" else "created_at"
+        descending = self.query.get("direction", direction) == "desc"
+        return sorted(records, key=lambda record: getattr(record, attribute), reverse=descending)
+
+
+Handler = Callable[[Call], Awaitable[Reply | Json]]
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    method: str
+    path: str
+    handler: Handler
+    needs: str = ""  # an installation's permissions; "jwt" for the App's own endpoints
+    role: str = "read"  # a person's least role
+    kind: str = "rest"
+
+
+class Routes(list[Endpoint]):
+    """A module's endpoints. A path that starts with `~` is under a repository."""
+
+    def __init__(self, kind: str = "rest") -> None:
+        self.kind = kind
+
+    def __call__(self, route: str, needs: str = "", role: str = "read") -> Callable[[Handler], Handler]:
+        method, path = route.replace("{id}", r"{id:\d+}").replace("{number}", r"{number:\d+}").split()
+        prefixes = ["/repos/{owner}/{repo}", r"/repositories/{repo_id:\d+}"] if path[0] == "~" else [""]
+        root = "/api/v3" if self.kind == "rest" else ""
+
+        def register(handler: Handler) -> Handler:
+            for prefix in prefixes:
+                self.append(
+                    Endpoint(method, root + prefix + path.lstrip("~"), handler, needs, role, self.kind)
+                )
+            return handler
+
+        return register
+
+
+async def serve(hub: Hub, endpoint: Endpoint, request: web.Request) -> web.Response:
+    call = Call(hub, request)
+    record = RequestRecord(request.method, request.path.removeprefix("/api/v3"), endpoint.kind)
+    hub.requests.append(record)
+    reply = await _or_refusal(_admit(call, endpoint, record))
+    record.status = reply.status
+    if endpoint.kind == "git" and reply.status >= 400 and "/lfs/" not in request.path:
+        # git shows the user an error's body only if it is plain text.
+        reply.headers["Content-Type"], reply.body = "text/plain", f"{reply.body['message']}\n".encode()
+    if not isinstance(reply.body, bytes) and reply.body is not None:
+        reply.headers["Content-Type"] = "application/json; charset=utf-8"
+        reply.body = json.dumps(reply.body).encode()
+    if endpoint.kind == "git" and reply.status == 401:
+        reply.headers["WWW-Authenticate"] = 'Basic realm="GitHub"'
+    return web.Response(status=reply.status, body=reply.body, headers=reply.headers)
+
+
+async def _or_refusal(work: Awaitable[Reply | Json]) -> Reply:
+    try:
+        result = await work
+    except Refusal as refusal:
+        return Reply(refusal.body, refusal.status, refusal.headers)
+    return result if isinstance(result, Reply) else Reply(result)
+
+
+async def _admit(call: Call, endpoint: Endpoint, record: RequestRecord) -> Reply:
+    hub = call.hub
+    credential = call.anyone = auth.authenticate(hub, call.request.headers.get("Authorization"))
+    record.actor = credential.account.login if credential else None
+    content = await call.request.read()
+    if endpoint.kind == "git":
+        return await _with_faults(call, endpoint, record)
+    try:
+        call.json = json.loads(content) if content else None
+    except ValueError:
+        raise Refusal(400, "Problems parsing JSON") from None
+    writes = record.method != "GET" if endpoint.kind == "rest" else b"mutation" in content
+    record.creates_content = record.method == "POST" and "=write" in endpoint.needs
+    installation = credential.installation if credential else None
+    resource = "core" if endpoint.kind == "rest" else "graphql"
+    if not (meter := hub.meters.get(key := (installation or record.actor, resource))):
+        meter = hub.meters[key] = Meter(resource)
+    meter.in_flight += 1
+    try:
+        if hub.delay:
+            await asyncio.sleep(hub.delay)
+        if installation:
+            meter.admit(hub.limits, writes, record.creates_content)
+        reply = await _with_faults(call, endpoint, record)
+    except Refusal as refusal:
+        reply = Reply(refusal.body, refusal.status, refusal.headers)
+    else:
+        meter.used += bool(installation) and reply.status != 304
+    finally:
+        meter.in_flight -= 1
+    reply.headers = meter.headers(hub.limits) | reply.headers
+    if endpoint.needs not in ("", "jwt"):
+        reply.headers.setdefault("X-Accepted-GitHub-Permissions", endpoint.needs)
+    return reply
+
+
+async def _with_faults(call: Call, endpoint: Endpoint, record: RequestRecord) -> Reply:
+    from_app = call.anyone and (call.actor.app or call.credential.signed_in)
+    if not (fault := call.hub.fault_for(record) if from_app else None):
+        return await _answer(call, endpoint, record)
+    if fault.after_write:
+        await _answer(call, endpoint, record)
+    if not fault.status and call.request.transport:
+        call.request.transport.abort()
+    raise fault.refusal()
+
+
+async def _answer(call: Call, endpoint: Endpoint, record: RequestRecord) -> Reply:
+    reply = await _or_refusal(_handle(call, endpoint))
+    if endpoint.kind == "git":
+        return reply
+    raw = isinstance(reply.body, bytes)
+    call.hub.observe(
+        Exchange(record.method, record.path, call.json, reply.status, None if raw else reply.body)
+    )
+    if record.method == "GET" and reply.status == 200:
+        if not raw:
+            reply.body = json.dumps(reply.body).encode()
+            reply.headers["Content-Type"] = "application/json; charset=utf-8"
+        etag = f'"{hashlib.sha256(reply.body).hexdigest()}"'
+        reply.headers["ETag"] = f"W/{etag}"
+        if etag in call.request.headers.get("If-None-Match", ""):
+            return Reply(None, 304, {"ETag": f"W/{etag}"})
+    return reply
+
+
+async def _handle(call: Call, endpoint: Endpoint) -> Reply | Json:
+    is_jwt = bool(call.anyone and call.actor.app and not call.credential.installation)
+    if endpoint.needs == "jwt" and not is_jwt:
+        raise Refusal(401, "A JSON web token could not be decoded")
+    if is_jwt and endpoint.needs != "jwt":
+        raise Refusal(401, "Bad credentials")
+    if endpoint.kind == "rest" and {"repo", "repo_id"} & call.request.match_info.keys():
+        _open_repository(call, endpoint)
+    return await endpoint.handler(call)
+
+
+def _open_repository(call: Call, endpoint: Endpoint) -> None:
+    by_name = "repo" in call.request.match_info
+    name = f"{call['owner']}/{call['repo']}".lower() if by_name else ""
+    call.repo = found(
+        call.hub.names.get(name) if by_name else call.hub.repositories.get(int(call["repo_id"]))
+    )
+    if endpoint.needs != "jwt":
+        auth.authorize(call.anyone, call.repo, endpoint.needs, endpoint.role)
+    if by_name and name != call.repo.full_name.lower():
+        rest = call.request.raw_path[len(f"/api/v3/repos/{name}") :]
+        raise call.redirect(f"{call.hub.api_url}/repositories/{call.repo.id}{rest}")

@@ -1,0 +1,69 @@
+"""Images attached to issues. No token opens a private one: only the signed link in `body_html` does."""
+
+import re
+import time
+
+import filetype  # type: ignore[import-untyped, unused-ignore]
+import jwt
+from aiohttp import web
+from markdown_it import MarkdownIt
+
+from .api import Call
+from .hub import Hub
+from .model import Json
+
+MARKDOWN = MarkdownIt("commonmark")
+
+
+def sign(hub: Hub, path: str, seconds: int) -> str:
+    """A link that works without credentials, for a while."""
+    return (
+        f"{hub.url}{path}?jwt={jwt.encode({'path': path, 'exp': int(time.time()) + seconds}, hub.link_key)}"
+    )
+
+
+def require_signature(hub: Hub, request: web.Request) -> None:
+    if "Authorization" in request.headers:
+        raise web.HTTPBadRequest(text="A signed link takes no Authorization header.")
+    try:
+        claims = jwt.decode(request.query.get("jwt", ""), hub.link_key, algorithms=["HS256"])
+    except jwt.PyJWTError:
+        raise web.HTTPNotFound from None
+    if claims["path"] != request.path:
+        raise web.HTTPNotFound
+
+
+def with_html(call: Call, shape: Json) -> Json:
+    """Add `body_html` and `body_text` where the Accept header asks for them."""
+    if not call.accepts("full", "html"):
+        return shape
+
+    def signed_link(match: re.Match[str]) -> str:
+        repo, content = call.hub.attachments.get(match[1], (None, b""))
+        if not repo or (repo.private and repo is not call.repo):
+            return match[0]
+        name = f"{repo.id}-{match[1]}.{filetype.guess_extension(content) or 'png'}"
+        return sign(call.hub, f"/private-user-images/{repo.owner.id}/{name}", 300)
+
+    link = re.escape(call.hub.url) + r"/user-attachments/assets/([0-9a-f-]{36})"
+    html = re.sub(link, signed_link, MARKDOWN.render(shape["body"] or ""))
+    if call.accepts("full"):
+        return shape | {"body_html": html, "body_text": re.sub(r"<[^>]*>", "", html).strip()}
+    return {name: value for name, value in shape.items() if name != "body"} | {"body_html": html}
+
+
+async def download(hub: Hub, request: web.Request) -> web.Response:
+    if not (attachment := hub.attachments.get(request.match_info["asset"])):
+        raise web.HTTPNotFound
+    repo, content = attachment
+    if request.path.startswith("/private-user-images/"):
+        require_signature(hub, request)
+    elif repo.private:
+        raise web.HTTPNotFound
+    return web.Response(body=content, content_type=filetype.guess_mime(content) or "application/octet-stream")
+
+
+PAGES = [
+    ("GET", "/user-attachments/assets/{asset}", download),
+    ("GET", r"/private-user-images/{owner}/{repo:\d+}-{asset:[0-9a-f-]+}.{extension}", download),
+]

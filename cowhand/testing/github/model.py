@@ -1,0 +1,308 @@
+"""The things GitHub keeps: accounts, the App, repositories and what people write in them."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import time
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from .git import Bare, Commit, FileDiff, Identity
+
+Json = dict[str, Any]
+ROLES = ["none", "read", "triage", "write", "maintain", "admin"]
+LEVELS = ["none", "read", "write", "admin"]
+
+# GitHub's comment, event and check ids no longer fit in 32 bits.
+_large_ids = itertools.count(3_000_000_001)
+_small_ids = itertools.count(1001)
+
+
+@dataclass(eq=False, kw_only=True)
+class Record:
+    id: int = field(default_factory=lambda: next(_large_ids))
+    created_at: float = field(default_factory=time.time)
+    updated_at: float = field(default_factory=time.time)
+
+    @property
+    def node_id(self) -> str:
+        return f"{type(self).__name__}_{self.id:x}"
+
+    def touch(self) -> None:
+        self.updated_at = time.time()
+
+
+@dataclass(eq=False, kw_only=True)
+class Account(Record):
+    id: int = field(default_factory=lambda: next(_small_ids))
+    site: str
+    login: str
+    type: str
+    app: App | None = field(default=None, repr=False)
+    teams: dict[str, set[str]] = field(default_factory=dict)
+
+    def identity(self) -> Identity:
+        return Identity(self.login, f"{self.id}+{self.login}@users.noreply.github.com", time.time())
+
+
+@dataclass(eq=False, kw_only=True)
+class App(Record):
+    id: int = field(default_factory=lambda: next(_small_ids))
+    slug: str
+    owner: Account
+    bot: Account
+    manifest: Json
+    permissions: dict[str, str]
+    events: list[str]
+    client_id: str
+    client_secret: str = field(repr=False)
+    webhook_secret: str | None = field(repr=False)
+
+
+@dataclass(eq=False, kw_only=True)
+class Installation(Record):
+    id: int = field(default_factory=lambda: next(_small_ids))
+    app: App
+    account: Account
+    permissions: dict[str, str]
+    suspended_at: float | None = None
+    suspended_by: Account | None = None
+
+
+@dataclass(frozen=True)
+class Rule:
+    type: str
+    pattern: str
+    parameters: Json
+
+
+@dataclass(eq=False, kw_only=True, repr=False)
+class Repository(Record):
+    id: int = field(default_factory=lambda: next(_small_ids))
+    owner: Account
+    name: str
+    private: bool
+    git: Bare
+    default_branch: str
+    permissions: dict[str, str]
+    associations: dict[str, str] = field(default_factory=dict)
+    installation: Installation | None = None
+    parent: Repository | None = None
+    archived: bool = False
+    allows_drafts: bool = True
+    pushed_at: float = field(default_factory=time.time)
+    rules: list[Rule] = field(default_factory=list)
+    protected_branches: set[str] = field(default_factory=set)
+    verified_commits: set[str] = field(default_factory=set)
+    numbers: itertools.count[int] = field(default_factory=lambda: itertools.count(1))
+    issues: dict[int, Issue] = field(default_factory=dict)
+    transferred_issues: dict[int, Issue] = field(default_factory=dict)
+    labels: dict[str, Label] = field(default_factory=dict)  # by lower-case name
+    comments: dict[int, Comment] = field(default_factory=dict)
+    review_comments: dict[int, ReviewComment] = field(default_factory=dict)
+    check_runs: dict[int, CheckRun] = field(default_factory=dict)
+    statuses: list[Status] = field(default_factory=list)
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.owner.login}/{self.name}"
+
+    @property
+    def path(self) -> Path:
+        return self.git.path
+
+    @property
+    def installation_id(self) -> int:
+        """0 where the App is not installed."""
+        return self.installation.id if self.installation else 0
+
+    @property
+    def html_url(self) -> str:
+        return f"{self.owner.site}/{self.full_name}"
+
+    @property
+    def url(self) -> str:
+        return f"{self.owner.site}/api/v3/repos/{self.full_name}"
+
+    @property
+    def pulls(self) -> list[Pull]:
+        return [issue for issue in self.issues.values() if isinstance(issue, Pull)]
+
+    def role(self, account: Account) -> str:
+        role = self.permissions.get(account.login, "none")
+        return "read" if role == "none" and not self.private and account.type == "User" else role
+
+    def add_rule(self, type: str, pattern: str = "~ALL", **parameters: Any) -> None:
+        """Add a ruleset rule for branches that match a glob, `~ALL` or `~DEFAULT_BRANCH`."""
+        self.rules.append(Rule(type, pattern, parameters))
+
+    def rules_for(self, branch: str) -> list[Rule]:
+        aliases = {"~ALL": "*", "~DEFAULT_BRANCH": self.default_branch}
+        return [rule for rule in self.rules if fnmatchcase(branch, aliases.get(rule.pattern, rule.pattern))]
+
+
+@dataclass(eq=False, kw_only=True)
+class Label(Record):
+    name: str
+    color: str = "ededed"
+    description: str | None = None
+
+
+@dataclass(eq=False, kw_only=True)
+class Reaction(Record):
+    author: Account
+    content: str
+
+
+@dataclass(eq=False, kw_only=True)
+class Post(Record):
+    author: Account
+    body: str | None
+    edited_at: float | None = None
+    editor: Account | None = None
+    reactions: list[Reaction] = field(default_factory=list)
+
+    def edit(self, body: str | None, editor: Account) -> Json:
+        """Change the text, and return the `changes` of its webhook."""
+        if body == self.body:
+            return {}
+        changes = {"body": {"from": self.body or ""}}
+        self.touch()
+        self.body, self.editor, self.edited_at = body, editor, self.updated_at
+        return changes
+
+
+@dataclass(eq=False, kw_only=True, repr=False)
+class Issue(Post):
+    repo: Repository
+    number: int
+    title: str
+    state: str = "open"
+    state_reason: str | None = None
+    closed_at: float | None = None
+    labels: list[Label] = field(default_factory=list)
+    comments: list[Comment] = field(default_factory=list)
+    events: list[IssueEvent] = field(default_factory=list)
+
+    @property
+    def url(self) -> str:
+        return f"{self.repo.url}/issues/{self.number}"
+
+    @property
+    def html_url(self) -> str:
+        return f"{self.repo.html_url}/{'pull' if isinstance(self, Pull) else 'issues'}/{self.number}"
+
+
+@dataclass(eq=False, kw_only=True, repr=False)
+class Pull(Issue):
+    head_repo: Repository
+    head: str
+    base: str
+    head_sha: str = ""
+    base_sha: str = ""
+    merge_base: str = ""
+    commits: list[Commit] = field(default_factory=list)
+    files: list[FileDiff] = field(default_factory=list)
+    draft: bool
+    maintainer_can_modify: bool
+    merged_by: Account | None = None
+    merge_commit_sha: str | None = None
+    mergeability_asked_for: tuple[str, str] | None = None
+    reviews: list[Review] = field(default_factory=list)
+    review_comments: list[ReviewComment] = field(default_factory=list)
+
+    @property
+    def pull_url(self) -> str:
+        return f"{self.repo.url}/pulls/{self.number}"
+
+
+@dataclass(eq=False, kw_only=True)
+class IssueEvent(Record):
+    issue: Issue
+    actor: Account
+    event: str
+    details: Json
+
+
+@dataclass(eq=False, kw_only=True)
+class Comment(Post):
+    issue: Issue
+
+
+@dataclass(eq=False, kw_only=True)
+class Review(Post):
+    pull: Pull
+    commit_id: str
+    state: str = "PENDING"
+    submitted_at: float | None = None
+
+
+@dataclass(frozen=True)
+class Anchor:
+    """Where in a diff a review comment was made."""
+
+    path: str
+    commit_id: str
+    diff_hunk: str = ""
+    position: int = 1
+    line: int | None = None  # None: the whole file
+    side: str = "RIGHT"
+    start_line: int | None = None
+    start_side: str | None = None
+
+
+@dataclass(eq=False, kw_only=True)
+class ReviewComment(Post):
+    review: Review
+    original: Anchor
+    current: Anchor | None  # None: outdated
+    in_reply_to: ReviewComment | None = None
+    resolved_by: Account | None = None
+
+
+@dataclass(eq=False, kw_only=True)
+class CheckRun(Record):
+    repo: Repository
+    app: App
+    head_sha: str
+    name: str
+    status: str = "queued"
+    conclusion: str | None = None
+    completed_at: float | None = None
+    details_url: str | None = None
+    external_id: str = ""
+    output: Json = field(default_factory=dict)
+    annotations: list[Json] = field(default_factory=list)
+    log: str | None = None
+
+
+@dataclass(eq=False, kw_only=True)
+class Status(Record):
+    author: Account
+    sha: str
+    state: str
+    context: str
+    description: str | None
+    target_url: str | None
+
+
+@dataclass(eq=False)
+class Credential:
+    """What a token stands for: a person, the App itself (a JWT) or one installation."""
+
+    account: Account
+    installation: Installation | None = None
+    permissions: dict[str, str] = field(default_factory=dict)
+    repository_ids: set[int] | None = None
+    expires_at: float = math.inf
+    signed_in: bool = False  # a person's token that the App got through sign-in
+
+    def covers(self, repo: Repository) -> bool:
+        narrowed_out = self.repository_ids is not None and repo.id not in self.repository_ids
+        return self.installation is not None and repo.installation is self.installation and not narrowed_out
+
+    def grants(self, permission: str, level: str) -> bool:
+        return LEVELS.index(self.permissions.get(permission, "none")) >= LEVELS.index(level)

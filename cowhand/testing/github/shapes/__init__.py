@@ -1,0 +1,1 @@
+"""The JSON that GitHub sends for each thing, in replies and webhooks alike."""

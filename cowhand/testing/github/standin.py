@@ -1,0 +1,153 @@
+"""The server, and the handles that tests hold it by."""
+
+import asyncio
+import re
+import secrets
+import socket
+import uuid
+from functools import partial
+from importlib.resources import files
+from pathlib import Path
+from typing import Self
+
+import aiohttp
+import yaml
+from aiohttp import web
+from gidgethub.aiohttp import GitHubAPI
+
+from . import api, attachments, auth, installations, transport
+from .errors import not_found
+from .git import Bare
+from .hub import Hub
+from .model import Credential, Repository
+from .rest import apps, comments, gitdata, issues, people, pulls, repos
+from .traffic import Fault, FaultKind
+
+MODULES = (apps, people, issues, comments, pulls, gitdata, repos, transport)
+PAGES = (*attachments.PAGES,)
+
+
+async def _unknown(call: api.Call) -> api.Reply:
+    raise not_found()
+
+
+class GitHubStandIn(Hub):
+    def __init__(self, root: Path, webhook_url: str | None = None, *, with_app: bool = True) -> None:
+        super().__init__(root, webhook_url)
+        self._with_app = with_app
+
+    async def __aenter__(self) -> Self:
+        self.root.mkdir(parents=True, exist_ok=True)
+        listener = socket.create_server(("127.0.0.1", 0))
+        self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        self.api_url = f"{self.url}/api/v3"
+        self.add_user("maintainer")
+        self.add_user("outsider")
+        self._key_file = self.root / "app.pem"
+        self._key_file.touch(mode=0o600)
+        self._key_file.write_text(auth.private_key_pem())
+        if self._with_app:
+            manifest = yaml.safe_load((files("cowhand") / "app.yml").read_text())
+            self.app = self.new_app(manifest, self.account("acme"))
+        self.session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
+        self._runner = web.AppRunner(self._application(), access_log=None, shutdown_timeout=2)
+        await self._runner.setup()
+        await web.SockSite(self._runner, listener, backlog=1024).start()
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        self.webhook_urls = []
+        for task in self.sending:
+            task.cancel()
+        await asyncio.gather(*self.sending, return_exceptions=True)
+        await self.session.close()
+        await self._runner.cleanup()
+
+    def _application(self) -> web.Application:
+        async def serve(endpoint: api.Endpoint, request: web.Request) -> web.Response:
+            return await api.serve(self, endpoint, request)
+
+        application = web.Application(client_max_size=2 * 1024**3)
+        endpoints = [endpoint for module in MODULES for endpoint in module.routes]
+        for endpoint in [*endpoints, api.Endpoint("*", "/api/v3/{rest:.*}", _unknown)]:
+            application.router.add_route(endpoint.method, endpoint.path, partial(serve, endpoint))
+        for method, path, page in PAGES:
+            application.router.add_route(method, path, partial(page, self))
+        return application
+
+    @property
+    def env(self) -> dict[str, str]:
+        """The settings that point Cowhand here; without an App, the addresses alone."""
+        values = {"GITHUB_URL": self.url, "GITHUB_API_URL": self.api_url}
+        if self.app:
+            values |= {"APP_ID": str(self.app.id), "PRIVATE_KEY_FILE": str(self._key_file)}
+            values |= {"WEBHOOK_SECRET": self.app.webhook_secret} if self.app.webhook_secret else {}
+        return {f"COWHAND_{name}": value for name, value in values.items()}
+
+    @property
+    def client_id(self) -> str:
+        assert self.app, "no App has been registered"
+        return self.app.client_id
+
+    @property
+    def client_secret(self) -> str:
+        assert self.app, "no App has been registered"
+        return self.app.client_secret
+
+    def add_user(self, login: str, type: str = "User") -> str:
+        token = self.tokens[login] = f"ghp_{secrets.token_hex(18)}"
+        self.credentials[token] = Credential(self.account(login, type))
+        return token
+
+    def client(self, login: str) -> GitHubAPI:
+        return GitHubAPI(self.session, login, oauth_token=self.tokens[login], base_url=self.api_url)
+
+    def clone_url(self, full_name: str, login: str) -> str:
+        return f"{self.url}/{full_name}.git".replace("://", f"://x-access-token:{self.tokens[login]}@")
+
+    async def add_repository(
+        self, full_name: str, source: Path | str | None = None, private: bool = False, *, install: bool = True
+    ) -> Repository:
+        owner, name = full_name.split("/")
+        git = Bare(self.root / "repositories" / f"{name}-{secrets.token_hex(4)}.git")
+        copied = Path(source).resolve() if source else None
+        branch = await git.create(copied, self.accounts["maintainer"].identity())
+        account = self.account(owner)
+        roles = {"maintainer": "admin", "outsider": "none" if private else "read"}
+        roles |= {account.login: "admin"} if account.type == "User" else {}
+        repo = Repository(
+            owner=account, name=name, private=private, git=git, default_branch=branch, permissions=roles
+        )
+        self.repositories[repo.id] = self.names[full_name.lower()] = repo
+        if install and self.app:
+            installations.install(self, [repo])
+        return repo
+
+    def attach(self, repo: Repository, content: bytes) -> str:
+        """Upload an image, and return the URL to put in an issue or comment."""
+        self.attachments[asset := str(uuid.uuid4())] = repo, content
+        return f"{self.url}/user-attachments/assets/{asset}"
+
+    def expire_tokens(self) -> None:
+        for token in self.issued_tokens:
+            self.credentials[token].expires_at = 0
+
+    def fail(
+        self,
+        method: str,
+        path_regex: str,
+        status: int = 502,
+        times: int = 1,
+        after_write: bool = False,
+        *,
+        kind: FaultKind = "error",
+        retry_after: int | None = 1,
+    ) -> None:
+        """Fail the App's next requests with this method (or `*`) whose path has a match of the regex."""
+        fault = Fault(status, after_write, kind, retry_after)
+        self.planned_faults += [(method.upper(), re.compile(path_regex), fault)] * times
+
+    async def settled(self) -> None:
+        """Wait until every queued webhook has been attempted."""
+        while self.sending:
+            await asyncio.wait(self.sending)
