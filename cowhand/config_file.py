@@ -18,6 +18,7 @@ MAX_VALUES = 5_000
 MAX_PROBLEMS = 10
 NULL = "tag:yaml.org,2002:null"
 MERGE = "tag:yaml.org,2002:merge"
+BAD_ESCAPE = "an escape stands for no usable character."
 EXPECTED = {
     "string_type": "expected text",
     "list_type": "expected a list",
@@ -84,11 +85,23 @@ class _Refused(yaml.MarkedYAMLError):
 
 
 class _Loader(yaml.SafeLoader):
+    def __init__(self, data: bytes) -> None:
+        super().__init__(data)
+        # Text copied from a web page has no-break spaces, which neither YAML nor a shell takes for spaces.
+        self.buffer: str = self.buffer.replace("\N{NO-BREAK SPACE}", " ")
+
     def fetch_more_tokens(self) -> None:
         # The scanner slows with depth, and the composer recurses, so stop before either suffers.
         if self.flow_level + len(self.indents) > MAX_DEPTH:
             raise _Refused(problem="nested too deeply.", problem_mark=self.get_mark())
-        super().fetch_more_tokens()
+        try:
+            super().fetch_more_tokens()
+        except (ValueError, OverflowError):
+            raise _Refused(problem=BAD_ESCAPE, problem_mark=self.get_mark()) from None
+
+    def fetch_tag(self) -> None:
+        # YAML would silently drop the "!" of a command such as: ! grep TODO
+        raise _Refused(problem='put quotes around text that starts with "!".', problem_mark=self.get_mark())
 
 
 class _Reader:
@@ -106,17 +119,13 @@ class _Reader:
     def read(self, node: yaml.Node, path: Path, depth: int = 0) -> Any:
         self.lines.setdefault(path, node.start_mark.line + 1)
         self._count(node, depth)
-        if not node.tag.startswith("tag:yaml.org"):
-            raise _Refused(
-                problem='put quotes around text that starts with "!".', problem_mark=node.start_mark
-            )
         if isinstance(node, yaml.MappingNode):
             return self._read_mapping(node, path, depth)
         if isinstance(node, yaml.SequenceNode):
             items = [item for item in node.value if item.tag != NULL]
             return [self.read(item, (*path, index), depth + 1) for index, item in enumerate(items)]
         if re.search("[\0\ud800-\udfff]", node.value):
-            raise _Refused(problem="an escape stands for no usable character.", problem_mark=node.start_mark)
+            raise _Refused(problem=BAD_ESCAPE, problem_mark=node.start_mark)
         is_variable = len(path) == 2 and path[0] == "env"
         return None if node.tag == NULL and not is_variable else node.value
 
