@@ -1,0 +1,1 @@
+"""How each language's projects are installed. worker/environment.py chooses among them."""
