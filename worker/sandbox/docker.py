@@ -70,7 +70,6 @@ class DockerProvider:
 
     def __init__(self, deployment: str) -> None:
         self._deployment = deployment
-        self._ours = {"label": f"{DEPLOYMENT_LABEL}={deployment}"}
         self._snapshot_repository = f"cowhand-snapshot-{launch.safe_name(deployment)}"
         self._threads = ThreadPoolExecutor(THREADS, "docker")  # slow pulls must not fill the shared pool
 
@@ -104,16 +103,19 @@ class DockerProvider:
 
     async def destroy(self, handle: str) -> None:
         def remove() -> None:
-            with contextlib.suppress(SandboxGone, NotFound):
-                container = self._container(handle)
+            container = self._container(handle)
+            with contextlib.suppress(NotFound):
                 try:
                     self._api.remove_container(container, force=True, v=True)
                 except APIError as error:
                     if error.status_code != 409:  # the engine is already removing it
                         raise
                     self._api.wait(container, timeout=ENGINE_SECONDS, condition="removed")
+            if SNAPSHOT_LABEL in container["Config"]["Labels"]:
+                self._remove_if_untagged(container["Image"])
 
-        await self._call(remove)
+        with contextlib.suppress(SandboxGone):
+            await self._call(remove)
 
     async def sandboxes(self) -> dict[str, float]:
         containers = await self._call(lambda: self._api.containers(all=True, filters=self._ours))
@@ -121,12 +123,15 @@ class DockerProvider:
 
     async def save_snapshot(self, handle: str, key: str) -> None:
         def commit() -> None:
-            # A pause would look like a frozen resident to the link.
+            replaced = self._api.images(self._snapshot_image(key), quiet=True)
             labels = {"Labels": {DEPLOYMENT_LABEL: self._deployment, SNAPSHOT_LABEL: key}}
             tag = launch.safe_name(key)
+            # A pause would look like a frozen resident to the link.
             self._api.commit(
                 self._container(handle), self._snapshot_repository, tag, pause=False, conf=labels
             )
+            for image in replaced:
+                self._remove_if_untagged(image)
             self._prune()
 
         await self._call(commit)
@@ -142,6 +147,10 @@ class DockerProvider:
             self._prune()
 
         await self._call(drop)
+
+    @property
+    def _ours(self) -> dict[str, str]:
+        return {"label": f"{DEPLOYMENT_LABEL}={self._deployment}"}  # afresh, as the library adds to it
 
     @cached_property
     def _api(self) -> Any:
@@ -160,12 +169,12 @@ class DockerProvider:
                 "to it, or set COWHAND_SANDBOX=bubblewrap."
             ) from error
 
-    def _container(self, handle: str) -> str:
+    def _container(self, handle: str) -> dict[str, Any]:
         if launch.is_handle(handle):
             with contextlib.suppress(NotFound):
                 found = self._api.inspect_container(handle)
                 if (found["Config"]["Labels"] or {}).get(DEPLOYMENT_LABEL) == self._deployment:
-                    return str(found["Id"])
+                    return dict(found)
         raise SandboxGone(f"There is no sandbox {handle!r}.")
 
     def _snapshot_image(self, key: str) -> str:
@@ -244,7 +253,12 @@ class DockerProvider:
             ),
         )
 
+    def _remove_if_untagged(self, image: str) -> None:
+        with contextlib.suppress(APIError):  # still in use
+            if not self._api.inspect_image(image)["RepoTags"]:
+                self._api.remove_image(image)
+
     def _prune(self) -> None:
-        """Remove snapshots that were replaced, or dropped while in use. A brand-new one has no tag yet."""
+        """Remove old snapshots whose last sandbox ended by itself. A brand-new one has no tag yet either."""
         with contextlib.suppress(APIError):  # another prune is running
             self._api.prune_images({**self._ours, "dangling": True, "until": "1m"})

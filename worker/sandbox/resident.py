@@ -436,6 +436,7 @@ def edit(arguments: dict[str, Any], cwd: str) -> Result:
 
 SPARE_PROCESSES = 32  # the kernel's limit is this much higher, so that the resident can act first
 WATCH_SECONDS = 0.1
+WALK_SECONDS = 10
 PAGE = resource.getpagesize()
 
 
@@ -534,6 +535,7 @@ class Limits:
         self.started = time.time()
         self.disk_used = self.disk_growth = 0
         self.disk_free = self.free_space()
+        self.next_walk = time.monotonic() + WALK_SECONDS
         self.cgroup_events: int | None = None
         for name in ("memory.events", "memory/memory.oom_control"):
             with contextlib.suppress(OSError):
@@ -580,16 +582,21 @@ class Limits:
             {each.st_ino: each.st_blocks * 512 for each in files if each.st_ctime > self.started}.values()
         )
 
-    async def check_disk(self) -> None:
-        """Walking is dear, so it waits until the whole file system has lost as much as we have left."""
+    async def check_disk(self, when_due: bool = True) -> None:
+        """Walking is dear, so it waits until the whole file system has lost as much as we have left.
+
+        What others delete can hide that loss, so a walk also falls due from time to time.
+        """
         free = self.free_space()
         self.disk_growth += max(0, self.disk_free - free)
         self.disk_free = free
-        if self.disk_growth <= max(self.disk - self.disk_used, MB):
+        due = when_due and time.monotonic() > self.next_walk
+        if not due and self.disk_growth <= max(self.disk - self.disk_used, MB):
             return
         async with self.measuring:
-            before, growth = self.disk_used, self.disk_growth
+            before, growth, began = self.disk_used, self.disk_growth, time.monotonic()
             self.disk_used = await asyncio.get_running_loop().run_in_executor(None, self.written)
+            self.next_walk = began + max(WALK_SECONDS, 200 * (time.monotonic() - began))
             self.disk_growth -= min(growth, self.disk_growth)
             if self.disk_used > max(self.disk, before):  # a command that only tidies up may run
                 self.counts["disk"] += 1
@@ -816,7 +823,7 @@ class Resident:
         deadline.cancel()
         text = output.finish()
         with contextlib.suppress(OSError, RuntimeError):
-            await self.limits.check_disk()
+            await self.limits.check_disk(when_due=False)
         breaches = self.limits.breaches() - breaches_before
         if breaches["processes"]:
             text += b"\n[Processes were killed: the limit is %d, with threads.]\n" % self.limits.processes

@@ -1,0 +1,123 @@
+import asyncio
+import functools
+import os
+import secrets
+
+import docker
+import pytest
+
+from worker.sandbox.bubblewrap import BubblewrapProvider
+from worker.sandbox.docker import DockerProvider
+from worker.sandbox.link import Link
+from worker.sandbox.provider import Resources
+
+IMAGE = "cowhand-test-base"
+
+
+@functools.cache
+def docker_problem():
+    try:
+        docker.from_env(timeout=10).api.inspect_image(IMAGE)
+    except (docker.errors.DockerException, OSError) as error:
+        return f"no Docker engine with the image {IMAGE}: {error}"
+    return None
+
+
+def need_docker():
+    if problem := docker_problem():
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(problem)
+
+
+class Site:
+    """One deployment of one provider, which removes all that a test made in it."""
+
+    def __init__(self, kind, directory):
+        if kind == "docker":
+            need_docker()
+        self.kind = kind
+        self.directory = directory / ("a-long-path-" * 12)
+        self.deployment = f"test {secrets.token_hex(8)}"
+        self.provider = self.new_provider()
+        self.links = []
+
+    def new_provider(self, deployment=None):
+        if self.kind == "docker":
+            return DockerProvider(deployment or self.deployment)
+        return BubblewrapProvider(deployment or self.deployment, self.directory)
+
+    async def provision(self, **limits):
+        return await self.provider.provision(Resources(IMAGE, **limits))
+
+    async def connect(self, handle, epoch=1, services=None):
+        self.links.append(await Link.open(await self.provider.connect(handle), epoch, services or {}))
+        return self.links[-1]
+
+    async def start(self, **limits):
+        return await self.connect(await self.provision(**limits))
+
+    async def disconnect(self):
+        while self.links:
+            await self.links.pop().close()
+        await asyncio.sleep(0.005)
+
+    async def clear(self):
+        await self.disconnect()
+        await asyncio.gather(*map(self.provider.destroy, await self.provider.sandboxes()))
+        for key in await self.provider.snapshots():
+            await self.provider.drop_snapshot(key)
+
+
+@pytest.fixture(scope="session", params=["bubblewrap", "docker"])
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+async def site(kind, tmp_path):
+    site = Site(kind, tmp_path)
+    yield site
+    await site.clear()
+
+
+@pytest.fixture(scope="session")
+def shared(kind, tmp_path_factory):
+    """One sandbox for all the tests that need no limits or epochs of their own."""
+    site = Site(kind, tmp_path_factory.mktemp("shared"))
+    yield site, run_apart(site.provision())
+    run_apart(site.clear())
+
+
+def run_apart(work):
+    loop = asyncio.new_event_loop()  # asyncio.run would unset the loop that the tests use
+    try:
+        return loop.run_until_complete(work)
+    finally:
+        loop.close()
+
+
+@pytest.fixture
+async def connect(shared):
+    site, handle = shared
+    yield functools.partial(site.connect, handle)
+    await site.disconnect()
+
+
+@pytest.fixture
+async def link(connect):
+    link = await connect()
+    await link.run("kill -9 -1; find /workspace -mindepth 1 -delete")
+    return link
+
+
+def new_id():
+    return secrets.token_hex(8)
+
+
+async def sh(link, script, **options):
+    result = await link.run(f"set -e\n{script}", **options)
+    assert result.exit_code == 0, result.output
+    return result.output
+
+
+async def until(link, condition):
+    await sh(link, f"until {condition}; do sleep 0.01; done", timeout=30)

@@ -1,0 +1,196 @@
+import asyncio
+
+import pytest
+
+from tests.sandbox.conftest import sh
+from worker.sandbox.checkpoint import CheckpointTooLarge, RestoreIncomplete, capture, restore
+from worker.sandbox.provider import SandboxError
+
+REPO = "/workspace/repo"
+UPSTREAM = """
+git config --global user.name Tester; git config --global user.email tester@example.com
+git config --global protocol.file.allow always; git config --global init.defaultBranch trunk
+git init -q upstream; cd upstream
+mkdir src docs; echo one > a; echo two > b; echo code > src/c; echo text > docs/d; echo '*.log' > .gitignore
+head -c 100000 /dev/urandom > big
+git add -A; git commit -qm first
+git clone -q . ../repo
+"""
+DESCRIBE = """
+find . -name .git -prune -o -type f -printf '%p %m ' -exec cksum {} ';' -o -type l -printf '%p %l\\n' | sort
+for git in $(find . -name .git -prune | sort); do (
+    cd $(dirname $git); pwd
+    git status --porcelain=v2 --branch -uall | grep -v branch.ab; git ls-files --stage; git stash list
+    git for-each-ref refs/heads; git log --format=%H --branches; git fsck --no-dangling 2>/dev/null
+    cat $(git rev-parse --git-dir)/MERGE_{HEAD,MSG} 2>/dev/null || true
+) done
+"""
+SUBMODULE = """
+git init -q ../library; (cd ../library; echo lib > l; git add l; git commit -qm lib)
+(cd ../upstream; git submodule -q add /workspace/library lib; git commit -qm submodule)
+git pull -q; git submodule -q update --init
+"""
+
+WORK = {
+    "files": r"""
+        git checkout -qb 'fix(ui)/#7+é'; echo committed > new; git add new; git commit -qm unpushed
+        git branch other; git branch -qu origin/trunk
+        echo staged > a; git add a; echo unstaged >> a; chmod 755 b; git rm -q docs/d; rm src/c
+        printf '\0\377\r\n' > binary; ln -s /nowhere dangling; echo s > private; chmod 600 private; : > empty
+        for name in 'with space' $'new\nline' $'not-utf8-\xff' '"quoted\' '-dash' '*' ':(top)é' 'git~1'; do
+            echo odd > "./$name"
+        done
+        git add ./-dash; echo later > intended; git add -N intended
+        echo '* text=auto' > .gitattributes; printf 'x\r\ny\n' > mixed
+    """,
+    "changed types": """
+        rm a; mkdir a; echo in > a/file; rm -r src; echo file > src; mv docs real; ln -s real docs
+        git rm -q --cached b; git mv big moved
+    """,
+    "detached, with stashes": """
+        git checkout -q --detach; echo x > a; git commit -qam detached
+        git branch -qD trunk; git branch trunk/x
+        echo 1 > b; git stash -q; echo 2 > u; git stash push -qum second
+    """,
+    "unborn branch": "git checkout -q --orphan fresh; echo x > n",
+    "nested repositories": """
+        git init -q blank; echo x > blank/x
+        git init -q inner; cd inner; echo 1 > i; git add i; git commit -qm inner
+        echo 2 >> i; echo 3 > j; cd ..
+        git clone -q --depth 1 file:///workspace/repo/inner added
+        git add added 2>/dev/null; git commit -qm link
+        git worktree add -q linked; echo edit > linked/a
+    """,
+    "submodule with edits": SUBMODULE + "cd lib; echo edit >> l; echo new > n",
+    "submodule with an unpushed commit": SUBMODULE
+    + "(cd lib; echo edit >> l; git commit -qam edit); git commit -qam bump",
+}
+
+
+@pytest.fixture
+async def repo(link):
+    await sh(link, UPSTREAM)
+    return link
+
+
+async def take(link, unless=None, limit=50_000):
+    return await capture(link, REPO, "trunk", unless=unless, limit=limit)
+
+
+async def clone_afresh(link):
+    await sh(link, "rm -rf repo; (cd upstream; echo > newer; git add newer; git commit -qm newer)")
+    await sh(link, "git clone -q --no-local upstream repo")
+
+
+async def round_trip(link, work):
+    await sh(link, work, cwd=REPO)
+    checkpoint = await take(link)
+    before = await sh(link, DESCRIBE, cwd=REPO)
+    await clone_afresh(link)
+    await restore(link, REPO, checkpoint.bundle)
+    assert await sh(link, DESCRIBE, cwd=REPO) == before
+    assert checkpoint.left_out == ()
+
+
+@pytest.mark.parametrize("work", WORK)
+async def test_work_comes_back_as_it_stood(repo, work):
+    await round_trip(repo, WORK[work])
+
+
+@pytest.mark.parametrize("verb", ["merge", "rebase"])
+async def test_a_conflict_can_be_resolved_after_a_restore(repo, verb):
+    await round_trip(
+        repo,
+        f"""git checkout -qb theirs; echo theirs > a; git rm -q b; git commit -qam theirs
+        git checkout -qb ours trunk; echo ours > a; echo kept > b; git commit -qam ours
+        ! git {verb} theirs; echo half-resolved >> a""",
+    )
+    finish = f"git add -A; git {verb} --continue; git merge-base --is-ancestor theirs ours; git status -sb"
+    assert (await sh(repo, finish, cwd=REPO)).endswith("## ours\n")
+
+
+async def test_unpushed_lfs_content_is_kept(repo):
+    if (await repo.run("git lfs install")).exit_code:
+        pytest.skip("git-lfs is not installed in this sandbox")
+    work = """git lfs track '*.bin'; chmod 644 .gitattributes
+        echo committed > 1.bin; git add -A; git commit -qm lfs
+        echo staged > 2.bin; git add 2.bin; echo unstaged > 2.bin"""
+    await round_trip(repo, work)
+    assert await sh(repo, "git checkout -q 2.bin; cat 1.bin 2.bin", cwd=REPO) == "committed\nstaged\n"
+    await sh(repo, "git lfs uninstall")
+
+
+async def test_ignored_files_stay_out_and_what_setup_left_is_reconciled(repo):
+    await sh(repo, "echo x > old.log; git update-index --assume-unchanged a; echo hidden > a", cwd=REPO)
+    checkpoint = await take(repo)
+    await clone_afresh(repo)
+    await sh(repo, "touch setup.log deleted-by-the-agent", cwd=REPO)
+    await restore(repo, REPO, checkpoint.bundle)
+    assert await sh(repo, "echo *; cat a", cwd=REPO) == "a b big docs setup.log src\nhidden\n"
+
+
+async def test_every_change_and_nothing_else_makes_a_new_checkpoint(repo):
+    checkpoint = await take(repo)
+    for change in ("echo 111 > a", "echo 222 > a", "git add a", "git commit -qm x", "git switch -qc other"):
+        await sh(repo, "git status; echo noise >> ignored.log", cwd=REPO)
+        assert await take(repo, unless=checkpoint.fingerprint) is None
+        await sh(repo, change, cwd=REPO)
+        checkpoint = await take(repo, unless=checkpoint.fingerprint)
+        assert checkpoint, change
+
+
+async def test_a_small_edit_of_a_big_file_is_small_and_the_repository_is_untouched(repo):
+    await sh(repo, "echo more >> big; touch a .git/index.lock", cwd=REPO)
+    listing = "find .git -printf '%p %s %T@\\n' | sort; ls -A /tmp"
+    before = await sh(repo, listing, cwd=REPO)
+    assert len((await take(repo)).bundle) < 2000
+    assert await sh(repo, listing, cwd=REPO) == before
+
+
+async def test_capturing_beside_a_busy_agent_disturbs_neither(repo):
+    busy = "for i in $(seq 25); do echo $i > f$i; git add -A; git commit -qm $i; rm f$i; sleep 0.02; done"
+    agent = asyncio.create_task(sh(repo, busy, cwd=REPO))
+    checkpoints = [await take(repo) for _ in range(3)]
+    await agent
+    await clone_afresh(repo)
+    await restore(repo, REPO, checkpoints[-1].bundle)
+    assert await sh(repo, "git fsck --no-dangling; cat a", cwd=REPO) == "one\n"
+
+
+@pytest.mark.parametrize("size", [80_000, 2_000_000])
+async def test_too_much_work_names_the_largest_files(repo, size):
+    work = "head -c 9000 /dev/urandom > committed; git add -A; git commit -qm x; git rm -q committed"
+    await sh(repo, f"{work}; head -c {size} /dev/urandom > dump", cwd=REPO)
+    with pytest.raises(CheckpointTooLarge, match=rf"dump \({size:,} bytes\), committed \(9,000") as caught:
+        await take(repo)
+    assert await take(repo, unless=caught.value.fingerprint) is None
+
+
+async def test_an_unreadable_nested_repository_is_named(repo):
+    await sh(repo, SUBMODULE + "echo 'gitdir: /nowhere' > lib/.git; echo edit > a", cwd=REPO)
+    assert (await take(repo)).left_out == (f"{REPO}/lib",)
+
+
+async def test_a_submodule_that_cannot_be_fetched_is_named_and_the_rest_restored(repo):
+    await sh(repo, SUBMODULE + "echo edit > lib/l; echo edit > a; rm -rf ../library", cwd=REPO)
+    checkpoint = await take(repo)
+    await clone_afresh(repo)
+    with pytest.raises(RestoreIncomplete, match=r"repo/lib, kept as .*bundle"):
+        await restore(repo, REPO, checkpoint.bundle)
+    assert await sh(repo, "cat a", cwd=REPO) == "edit\n"
+
+
+async def test_an_empty_repository_has_checkpoints(link):
+    await sh(link, "git init -q repo; echo x > repo/x")
+    checkpoint = await take(link)
+    await sh(link, "rm -rf repo; git init -q repo")
+    await restore(link, REPO, checkpoint.bundle)
+    assert await sh(link, "git status -s", cwd=REPO) == "?? x\n"
+
+
+async def test_bad_input_is_explained(repo):
+    with pytest.raises(SandboxError, match=r"Could not restore.*bundle"):
+        await restore(repo, REPO, b"not a bundle")
+    await sh(repo, "rm -rf repo/.git; git init -q .")
+    with pytest.raises(SandboxError, match="not a git repository"):
+        await take(repo)

@@ -1,0 +1,147 @@
+import asyncio
+import time
+
+import pytest
+
+from tests.sandbox.conftest import new_id, sh, until
+from worker.sandbox.link import CommandResult, OutcomeUnknown
+from worker.sandbox.provider import SandboxError
+from worker.sandbox.resident import KEPT_RESULTS, MB
+
+
+@pytest.mark.parametrize(
+    ("script", "output", "exit_code"),
+    [
+        ("echo a; echo b >&2; echo c > /dev/stdout; exit 3", "a\nb\nc\n", 3),
+        ("set -eu; false; echo unreachable", "", 1),
+        ("true && cat <<E\n$((1 + 1)) 'é' \\\\\nE", "2 'é' \\\n", 0),
+        (r"printf '\xfe\0'", "\ufffd\0", 0),
+        ("cat; read line; [ -t 0 ] || [ -t 1 ] || echo $TERM $GIT_PAGER $EDITOR", "dumb cat true\n", 0),
+        ("yes | head -1; echo ${PIPESTATUS[0]}", "y\n141\n", 0),
+        ("kill -TERM $$", "", 143),
+        ("grep -c 'only-in-this-script' /proc/$$/cmdline", "0\n", 1),
+        ("", "", 0),
+        pytest.param(f"x={'é' * 300_000}; echo ${{#x}}", "300000\n", 0, id="longer than an argument may be"),
+    ],
+)
+async def test_a_script_runs_as_typed(link, script, output, exit_code):
+    assert await link.run(script) == CommandResult(output, exit_code)
+
+
+async def test_each_command_starts_afresh(link):
+    assert await sh(link, "mkdir d; cd d; export A=1; echo $B", env={"B": "given"}) == "given\n"
+    assert await sh(link, "pwd; echo [$A$B]") == "/workspace\n[]\n"
+    assert await sh(link, "pwd", cwd="/workspace/d", env={"PATH": "/nowhere"}) == "/workspace/d\n"
+    assert await sh(link, "pwd", cwd="/workspace/missing") == "/workspace\n"
+
+
+async def test_a_bad_environment_fails_only_its_call(link):
+    with pytest.raises(SandboxError, match="environment"):
+        await link.run("true", env={"A=B": "c"})
+    assert await sh(link, "echo fine") == "fine\n"
+
+
+async def test_long_output_keeps_both_ends(link):
+    output = await sh(link, f"printf A; head -c {10 * MB} /dev/zero; printf Z")
+    head, marker, tail = output.split("\n")
+    assert (head[0], len(head), tail[-1], len(tail)) == ("A", MB, "Z", MB)
+    assert marker == f"[{8 * MB + 2} bytes of output dropped]"
+
+
+async def test_background_processes_live_on_and_may_print(link):
+    await sh(link, "(until [ -e go ]; do sleep 0.01; done; seq 100000; touch survived) &", timeout=20)
+    await sh(link, "touch go")
+    await until(link, "[ -e survived ]")
+
+
+async def test_endless_background_output_costs_no_memory_and_little_time(link):
+    async def usage():
+        fields = (await sh(link, "cat /proc/1/stat")).split()
+        return int(fields[23]) * 4096, int(fields[13]) + int(fields[14])
+
+    pid = (await sh(link, "(sleep 0.05; exec yes) & echo $!")).split()[0]
+    memory, ticks = await usage()
+    await asyncio.sleep(0.4)
+    later_memory, later_ticks = await usage()
+    await sh(link, f"kill {pid}")
+    assert later_memory - memory < 8 * MB
+    assert later_ticks - ticks < 10
+
+
+async def test_a_timeout_kills_the_whole_tree_and_keeps_the_output(link):
+    script = "(sleep 99 & echo $!); setsid sleep 99 & echo $!; trap '' TERM; sleep 99"
+    result = await link.run(script, timeout=0.4)
+    assert (result.timed_out, result.interrupted, result.exit_code) == (True, False, 137)
+    orphan, detached = result.output.split()
+    await until(link, f"[ ! -e /proc/{orphan} -a ! -e /proc/{detached} ]")
+
+
+async def test_interrupts_reach_one_command_or_all(link):
+    ids = [new_id(), new_id(), None]
+    first, *others = [asyncio.create_task(link.run("sleep 99", call_id=each)) for each in ids]
+    await asyncio.sleep(0)
+    await link.interrupt(ids[0])
+    assert (await first).interrupted
+    assert not any(task.done() for task in others)
+    await link.interrupt()
+    assert [result.interrupted for result in await asyncio.gather(*others)] == [True, True]
+
+
+async def test_killing_everything_leaves_the_sandbox_and_the_link(link):
+    await link.run("for signal in KILL INT TERM HUP STOP; do kill -$signal $PPID; done; kill -9 -1")
+    assert await sh(link, "echo alive") == "alive\n"
+
+
+async def test_a_later_link_collects_the_result_of_the_one_run(link, connect):
+    script, call_id = "echo ran >> runs; until [ -e go ]; do sleep 0.01; done; cat runs", new_id()
+    waiting = asyncio.create_task(link.run(script, call_id=call_id))
+    await until(link, "[ -e runs ]")
+    waiting.cancel()
+    await link.close()
+    later = await connect()
+    results = await asyncio.gather(later.run(script, call_id=call_id), later.run("touch go"))
+    assert results[0] == await later.run(script, call_id=call_id) == CommandResult("ran\n", 0)
+
+
+async def test_a_forgotten_result_is_still_not_run_again(link):
+    call_id = new_id()
+    await sh(link, "echo ran >> runs", call_id=call_id)
+    for _ in range(KEPT_RESULTS // (2 * MB)):
+        await sh(link, f"head -c {2 * MB} /dev/zero", call_id=new_id())
+    with pytest.raises(OutcomeUnknown):
+        await link.run("echo ran >> runs", call_id=call_id)
+    assert await sh(link, "cat runs") == "ran\n"
+
+
+async def test_a_step_waits_on_no_timer(link):
+    async def timed():
+        start = time.perf_counter()
+        await link.run("true", call_id=new_id())
+        return time.perf_counter() - start
+
+    assert min([await timed() for _ in range(30)]) < 0.02
+
+
+async def test_big_files_travel_while_commands_run(link):
+    data = bytes(range(256)) * (32 * MB // 256)
+    writing = asyncio.create_task(link.write_file("/workspace/new/big", data))
+    await asyncio.sleep(0)
+    await link.interrupt("nothing")
+    assert not writing.done()
+    await writing
+    assert await link.read_file("/workspace/new/big", len(data)) == data
+    with pytest.raises(SandboxError, match="over the limit"):
+        await link.read_file("/workspace/new/big", len(data) - 1)
+
+
+async def test_failed_transfers_leave_no_trace_and_a_working_link(link):
+    await sh(link, "mkfifo pipe")
+    for path, problem in [("pipe", "not a regular file"), ("missing", "No such"), ("/proc/1/stat", "limit")]:
+        with pytest.raises(SandboxError, match=problem):
+            await link.read_file(path, 10)
+    with pytest.raises(SandboxError, match="not a regular file"):
+        await link.write_file("pipe", bytes(4 * MB))
+    abandoned = asyncio.create_task(link.write_file("half", bytes(64 * MB)))
+    await asyncio.sleep(0.01)
+    abandoned.cancel()
+    await until(link, '[ "$(ls -A)" = pipe ]')

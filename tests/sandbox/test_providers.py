@@ -1,0 +1,186 @@
+import ast
+import asyncio
+import os
+import secrets
+import socket
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.sandbox.conftest import IMAGE, Site, sh, until
+from worker.sandbox import bubblewrap, bundler, launch, resident
+from worker.sandbox.docker import DockerProvider
+from worker.sandbox.provider import Resources, SandboxError, SandboxGone
+
+
+async def test_nothing_of_the_host_is_inside(site, monkeypatch, tmp_path):
+    secret = secrets.token_hex()
+    monkeypatch.setenv("COWHAND_WEBHOOK_SECRET", secret)
+    (tmp_path / "key").write_text(secret)
+    link = await site.start()
+    seen = (await link.run(f"env; cat /proc/*/environ /proc/*/cmdline {tmp_path}/key")).output
+    assert "TERM=dumb" in seen and secret not in seen
+    assert "COWHAND" not in await sh(link, "env")
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        dialled = await link.run(f"echo > /dev/tcp/127.0.0.1/{listener.getsockname()[1]}")
+    assert "Connection refused" in dialled.output
+    status = await sh(link, "cat /proc/self/status; touch /workspace/a ~/a /tmp/a /dev/shm/a")
+    capabilities = {"docker": 0xCB, "bubblewrap": 0}[site.kind]
+    assert "NoNewPrivs:\t1" in status and f"CapBnd:\t{capabilities:016x}" in status
+
+
+async def test_epochs(site):
+    handle = await site.provision()
+    first = await site.connect(handle, epoch=2)
+    with pytest.raises(SandboxGone, match="newer epoch"):
+        await site.connect(handle, epoch=1)
+    pending = asyncio.create_task(first.run("touch started; sleep 99"))
+    await until(first, "[ -e started ]")
+    second = await site.connect(handle, epoch=3)
+    with pytest.raises(SandboxGone):
+        await pending
+    with pytest.raises(SandboxGone):
+        await first.run("true")
+    assert first.closed and await sh(second, "ls") == "started\n"
+
+
+async def test_a_sandbox_outlives_its_maker_and_belongs_to_its_deployment(site):
+    arguments = repr(site.deployment) + ("" if site.kind == "docker" else f", Path({str(site.directory)!r})")
+    maker = f"""
+import asyncio; from pathlib import Path
+from worker.sandbox.{site.kind} import *
+print(asyncio.run({type(site.provider).__name__}({arguments}).provision(Resources({IMAGE!r}))))"""
+    process = await asyncio.create_subprocess_exec(sys.executable, "-c", maker, stdout=-1)
+    handle = (await process.communicate())[0].decode().strip()
+    assert await site.provider.sandboxes() == {handle: pytest.approx(time.time(), abs=60)}
+
+    stranger = site.new_provider("another")
+    assert await stranger.sandboxes() == {}
+    bad = ["", "..", "*", handle[:20], f"../sandboxes/{handle}", f"{handle}\n", launch.new_handle()]
+    for provider, name in [(stranger, handle), *((site.provider, name) for name in bad)]:
+        await provider.destroy(name)
+        with pytest.raises(SandboxGone):
+            await provider.connect(name)
+
+    link = await site.connect(handle)
+    await sh(link, "mkdir -p ~/cache/locked; touch ~/cache/locked/f; chmod 0 ~/cache/locked ~/cache")
+    pending = asyncio.create_task(link.run("sleep 99"))
+    await asyncio.gather(site.provider.destroy(handle), site.new_provider().destroy(handle))
+    with pytest.raises(SandboxGone):
+        await pending
+    assert await site.provider.sandboxes() == {}
+
+
+async def test_an_abandoned_sandbox_ends(site, monkeypatch):
+    monkeypatch.setattr(launch, "ABANDONED_SECONDS", 0.2)
+    handle = await site.provision()
+    with pytest.raises(SandboxGone):
+        link = await site.connect(handle)
+        await link.run("sleep 30")  # pings are further apart than this sandbox's patience
+    with pytest.raises(SandboxGone):
+        await site.connect(handle)
+
+
+async def test_a_cancelled_start_leaves_nothing(site):
+    starting = asyncio.create_task(site.provision())
+    while not await site.provider.sandboxes():
+        await asyncio.sleep(0.001)
+    if starting.cancel():
+        await asyncio.wait([starting])
+    else:
+        await site.provider.destroy(starting.result())
+    assert await site.provider.sandboxes() == {}
+
+
+async def test_snapshots(site):
+    key = "acme/widgets: é"
+    handle = await site.provision()
+    source = await site.connect(handle)
+    await sh(
+        source,
+        """git init -q repo; cd repo; mkdir -p src/deep; echo code > src/deep/f; ln -s /etc/passwd src/link
+        git add -A; git -c user.name=T -c user.email=t@example.com commit -qm first
+        echo old > ~/cache; mkdir ~/locked; chmod 0 ~/locked""",
+    )
+    await site.provider.save_snapshot(handle, key)
+    await sh(source, "echo new > ~/cache")
+    await site.provider.save_snapshot(handle, key)
+    await sh(source, "echo later > ~/cache")
+    assert await site.provider.snapshots() == {key: pytest.approx(time.time(), abs=60)}
+    assert await site.new_provider("another").snapshots() == {}
+
+    copy = await site.start(snapshot=key)
+    await site.provider.drop_snapshot(key)
+    await site.provider.drop_snapshot(key)
+    script = (
+        "git status -s; git mv src/deep src/moved; git mv src lib; cat lib/moved/f ~/cache; readlink lib/link"
+    )
+    assert await sh(copy, script, cwd="repo") == "code\nnew\n/etc/passwd\n"
+    assert await site.provider.snapshots() == {}
+    with pytest.raises(SandboxError, match="no snapshot"):
+        await site.provision(snapshot=key)
+    assert len(await site.provider.sandboxes()) == 2
+
+
+@pytest.mark.parametrize("tool", ["bash", "git", "python3"])
+async def test_docker_names_the_tool_that_an_image_lacks(tmp_path, tool):
+    site = Site("docker", tmp_path)
+    try:
+        handle = await site.provision()
+        await sh(await site.connect(handle), f"rm -f $(type -ap {tool})")
+        await site.provider.save_snapshot(handle, "lacking")
+        with pytest.raises(SandboxError, match=f"{tool} is missing. .* needs bash, git and python3"):
+            await site.provision(snapshot="lacking")
+        assert list(await site.provider.sandboxes()) == [handle]
+    finally:
+        await site.clear()
+
+
+async def test_docker_explains_a_failed_pull(tmp_path, monkeypatch):
+    provider = Site("docker", tmp_path).provider
+    await provider.check()
+    monkeypatch.setattr(provider._api, "pull", lambda *_, **__: [{"status": "Pulling"}, {"error": "denied"}])
+    with pytest.raises(SandboxError, match="Could not pull the image cowhand-test-absent: denied"):
+        await provider.provision(Resources("cowhand-test-absent"))
+
+
+async def test_docker_explains_a_missing_engine(tmp_path, monkeypatch):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none")
+    with pytest.raises(SandboxError, match=r"No Docker engine answers.*DOCKER_HOST"):
+        await DockerProvider("test").check()
+
+
+@pytest.mark.parametrize(
+    ("complaint", "remedy"),
+    [
+        (None, "apt install bubblewrap"),
+        ("bwrap: setting up uid map: Permission denied", "AppArmor"),
+        ("bwrap: Unknown option --disable-userns", "0.8 or later"),
+    ],
+)
+async def test_bubblewrap_names_the_remedy(tmp_path, monkeypatch, complaint, remedy):
+    program = tmp_path / "bwrap"
+    program.write_text(f"#!/bin/sh\necho '{complaint}' >&2; exit 1")
+    program.chmod(0o755)
+    monkeypatch.setattr(bubblewrap.shutil, "which", lambda name: complaint and str(program))
+    provider = bubblewrap.BubblewrapProvider("test", tmp_path)
+    with pytest.raises(SandboxError, match=remedy):
+        await provider.check()
+    assert await provider.sandboxes() == {}
+
+
+async def test_bubblewrap_keeps_no_state_where_sandboxes_can_read(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "base_prefix", str(tmp_path))
+    with pytest.raises(SandboxError, match="Move COWHAND_HOME"):
+        await bubblewrap.BubblewrapProvider("test", tmp_path / "state").check()
+
+
+@pytest.mark.parametrize("module", [resident, bundler])
+def test_what_runs_inside_needs_only_an_old_standard_library(module):
+    tree = ast.parse(Path(module.__file__).read_text(), feature_version=(3, 8))
+    imports = [node for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom)]
+    names = {getattr(node, "module", node.names[0].name).split(".")[0] for node in imports}
+    assert names <= sys.stdlib_module_names
+    assert os.path.getsize(module.__file__) < 128 * 1024  # the most that one environment variable holds
