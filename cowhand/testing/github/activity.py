@@ -66,5 +66,5 @@ async def refresh(pull: Pull) -> None:
     pull.commits, pull.files = commits, files
     if pull.number:
         git.write_ref(f"refs/pull/{pull.number}/head", head)
-    for comment in pull.review_comments:
+    for comment in (comment for review in pull.reviews for comment in review.comments):
         comment.current = anchors.follow(comment.original, files, head)

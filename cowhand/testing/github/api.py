@@ -1,7 +1,5 @@
-"""What all endpoints share: authentication, limits, faults, paging, ETags and the record of requests."""
+"""What a handler works with: its request, checked fields, paging, and the table of routes."""
 
-import asyncio
-import hashlib
 import json
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from dataclasses import dataclass, field
@@ -11,10 +9,10 @@ from typing import Any, TypeVar
 from aiohttp import web
 
 from . import auth
+from .administration import Administration
+from .credential import Credential
 from .errors import Refusal, found, invalid, malformed, not_found
-from .hub import Hub
-from .model import Account, Credential, Issue, Json, Pull, Record, Repository
-from .traffic import Exchange, Meter, RequestRecord
+from .model import Account, Issue, Json, Pull, Record, Repository
 
 T = TypeVar("T")
 R = TypeVar("R", bound=Record)
@@ -70,7 +68,7 @@ class Call:
 
     repo: Repository
 
-    def __init__(self, hub: Hub, request: web.Request) -> None:
+    def __init__(self, hub: Administration, request: web.Request) -> None:
         self.hub, self.request, self.query = hub, request, request.query
         self.anyone: Credential | None = None
         self.json: Any = None
@@ -184,118 +182,3 @@ class Routes(list[Endpoint]):
             return handler
 
         return register
-
-
-async def serve(hub: Hub, endpoint: Endpoint, request: web.Request) -> web.Response:
-    call = Call(hub, request)
-    record = RequestRecord(request.method, request.path.removeprefix("/api/v3"), endpoint.kind)
-    hub.requests.append(record)
-    reply = await _or_refusal(_admit(call, endpoint, record))
-    record.status = reply.status
-    if endpoint.kind == "git" and reply.status >= 400 and "/lfs/" not in request.path:
-        # git shows the user an error's body only if it is plain text.
-        reply.headers["Content-Type"], reply.body = "text/plain", f"{reply.body['message']}\n".encode()
-    if not isinstance(reply.body, bytes) and reply.body is not None:
-        reply.headers["Content-Type"] = "application/json; charset=utf-8"
-        reply.body = json.dumps(reply.body).encode()
-    if endpoint.kind == "git" and reply.status == 401:
-        reply.headers["WWW-Authenticate"] = 'Basic realm="GitHub"'
-    return web.Response(status=reply.status, body=reply.body, headers=reply.headers)
-
-
-async def _or_refusal(work: Awaitable[Reply | Json]) -> Reply:
-    try:
-        result = await work
-    except Refusal as refusal:
-        return Reply(refusal.body, refusal.status, refusal.headers)
-    return result if isinstance(result, Reply) else Reply(result)
-
-
-async def _admit(call: Call, endpoint: Endpoint, record: RequestRecord) -> Reply:
-    hub = call.hub
-    credential = call.anyone = auth.authenticate(hub, call.request.headers.get("Authorization"))
-    record.actor = credential.account.login if credential else None
-    content = await call.request.read()
-    if endpoint.kind == "git":
-        return await _with_faults(call, endpoint, record)
-    try:
-        call.json = json.loads(content) if content else None
-    except ValueError:
-        raise Refusal(400, "Problems parsing JSON") from None
-    writes = record.method != "GET" if endpoint.kind == "rest" else b"mutation" in content
-    record.creates_content = record.method == "POST" and "=write" in endpoint.needs
-    installation = credential.installation if credential else None
-    resource = "core" if endpoint.kind == "rest" else "graphql"
-    if not (meter := hub.meters.get(key := (installation or record.actor, resource))):
-        meter = hub.meters[key] = Meter(resource)
-    meter.in_flight += 1
-    try:
-        if hub.delay:
-            await asyncio.sleep(hub.delay)
-        if installation:
-            meter.admit(hub.limits, writes, record.creates_content)
-        reply = await _with_faults(call, endpoint, record)
-    except Refusal as refusal:
-        reply = Reply(refusal.body, refusal.status, refusal.headers)
-    else:
-        meter.used += bool(installation) and reply.status != 304
-    finally:
-        meter.in_flight -= 1
-    reply.headers = meter.headers(hub.limits) | reply.headers
-    if endpoint.needs not in ("", "jwt"):
-        reply.headers.setdefault("X-Accepted-GitHub-Permissions", endpoint.needs)
-    return reply
-
-
-async def _with_faults(call: Call, endpoint: Endpoint, record: RequestRecord) -> Reply:
-    from_app = call.anyone and (call.actor.app or call.credential.signed_in)
-    if not (fault := call.hub.fault_for(record) if from_app else None):
-        return await _answer(call, endpoint, record)
-    if fault.after_write:
-        await _answer(call, endpoint, record)
-    if not fault.status and call.request.transport:
-        call.request.transport.abort()
-    raise fault.refusal()
-
-
-async def _answer(call: Call, endpoint: Endpoint, record: RequestRecord) -> Reply:
-    reply = await _or_refusal(_handle(call, endpoint))
-    if endpoint.kind == "git":
-        return reply
-    raw = isinstance(reply.body, bytes)
-    call.hub.observe(
-        Exchange(record.method, record.path, call.json, reply.status, None if raw else reply.body)
-    )
-    if record.method == "GET" and reply.status == 200:
-        if not raw:
-            reply.body = json.dumps(reply.body).encode()
-            reply.headers["Content-Type"] = "application/json; charset=utf-8"
-        etag = f'"{hashlib.sha256(reply.body).hexdigest()}"'
-        reply.headers["ETag"] = f"W/{etag}"
-        if etag in call.request.headers.get("If-None-Match", ""):
-            return Reply(None, 304, {"ETag": f"W/{etag}"})
-    return reply
-
-
-async def _handle(call: Call, endpoint: Endpoint) -> Reply | Json:
-    is_jwt = bool(call.anyone and call.actor.app and not call.credential.installation)
-    if endpoint.needs == "jwt" and not is_jwt:
-        raise Refusal(401, "A JSON web token could not be decoded")
-    if is_jwt and endpoint.needs != "jwt":
-        raise Refusal(401, "Bad credentials")
-    if endpoint.kind == "rest" and {"repo", "repo_id"} & call.request.match_info.keys():
-        _open_repository(call, endpoint)
-    return await endpoint.handler(call)
-
-
-def _open_repository(call: Call, endpoint: Endpoint) -> None:
-    by_name = "repo" in call.request.match_info
-    name = f"{call['owner']}/{call['repo']}".lower() if by_name else ""
-    call.repo = found(
-        call.hub.names.get(name) if by_name else call.hub.repositories.get(int(call["repo_id"]))
-    )
-    if endpoint.needs != "jwt":
-        auth.authorize(call.anyone, call.repo, endpoint.needs, endpoint.role)
-    if by_name and name != call.repo.full_name.lower():
-        rest = call.request.raw_path[len(f"/api/v3/repos/{name}") :]
-        raise call.redirect(f"{call.hub.api_url}/repositories/{call.repo.id}{rest}")

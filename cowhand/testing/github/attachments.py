@@ -17,9 +17,8 @@ MARKDOWN = MarkdownIt("commonmark")
 
 def sign(hub: Hub, path: str, seconds: int) -> str:
     """A link that works without credentials, for a while."""
-    return (
-        f"{hub.url}{path}?jwt={jwt.encode({'path': path, 'exp': int(time.time()) + seconds}, hub.link_key)}"
-    )
+    signature = jwt.encode({"path": path, "exp": int(time.time()) + seconds}, hub.link_key)
+    return f"{hub.storage_url}{path}?jwt={signature}"
 
 
 def require_signature(hub: Hub, request: web.Request) -> None:

@@ -10,9 +10,10 @@ import jwt
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
+from .credential import Credential
 from .errors import Refusal, not_found
 from .hub import Hub
-from .model import ROLES, App, Credential, Repository
+from .model import ROLES, App, Repository
 
 
 @functools.cache

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+import shutil
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -88,6 +89,8 @@ class Bare:
         """Fill the repository from `source`, and return its default branch."""
         if source and ((source / ".git").exists() or all((source / n).exists() for n in ("HEAD", "objects"))):
             await run_git("clone", "--quiet", "--bare", "--template=", source, self.path)
+            for objects in filter(Path.is_dir, (source / ".git/lfs/objects", source / "lfs/objects")):
+                shutil.copytree(objects, self.path / "lfs/objects")
         else:
             await run_git("init", "--quiet", "--bare", "--template=", "--initial-branch=main", self.path)
             if source:

@@ -3,13 +3,15 @@
 import asyncio
 import re
 import secrets
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import aiohttp
 
-from .model import Account, App, Credential, Installation, Json, Record, Repository
+from .credential import Credential
+from .model import Account, App, Installation, Json, Record, Repository
 from .traffic import Exchange, Fault, Limits, Meter, RequestRecord
 
 
@@ -35,6 +37,7 @@ class Hub:
     def __init__(self, root: Path, webhook_url: str | None) -> None:
         self.root = root.resolve()
         self.url = self.api_url = ""
+        self.storage_url = ""  # another origin, for signed links
         self.app: App | None = None
         self.accounts: dict[str, Account] = {}  # by lower-case login
         self.repositories: dict[int, Repository] = {}
@@ -44,6 +47,7 @@ class Hub:
         self.tokens: dict[str, str] = {}
         self.issued_tokens: list[str] = []
         self.token_lifetime: float = 3600
+        self.codes: dict[str, tuple[Json, float]] = {}
         self.attachments: dict[str, tuple[Repository, bytes]] = {}
         self.link_key = secrets.token_bytes(32)  # signs links that need no other credential
 
@@ -58,6 +62,7 @@ class Hub:
 
         self.webhook_urls = [webhook_url] if webhook_url else []
         self.delivery_fault: Callable[[Delivery], str | float | None] | None = None
+        self.delivery_patience: float = 1  # seconds that a delivery waits for the one before it
         self.deliveries: list[Delivery] = []
         self.attempts_started = 0
         self.sending: set[asyncio.Task[None]] = set()
@@ -70,6 +75,10 @@ class Hub:
     @webhook_url.setter
     def webhook_url(self, url: str | None) -> None:
         self.webhook_urls = [url] if url else []
+
+    @property
+    def maintainer(self) -> Account:
+        return self.accounts["maintainer"]
 
     def account(self, login: str, type: str = "Organization") -> Account:
         """The account of that name, made on demand."""
@@ -92,6 +101,15 @@ class Hub:
             webhook_secret=secrets.token_hex(20),
         )
         return bot.app
+
+    def new_code(self, code: str, meaning: Json, seconds: float) -> str:
+        self.codes[code] = meaning, time.time() + seconds
+        return code
+
+    def redeem(self, code: str) -> Json:
+        """A one-time code's meaning; empty if it is unknown, used or stale."""
+        meaning, expires_at = self.codes.pop(code, ({}, 0))
+        return meaning if time.time() < expires_at else {}
 
     def installed(self, installation: Installation) -> list[Repository]:
         return [repo for repo in self.repositories.values() if repo.installation is installation]

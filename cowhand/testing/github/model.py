@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 import time
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -14,7 +13,6 @@ from .git import Bare, Commit, FileDiff, Identity
 
 Json = dict[str, Any]
 ROLES = ["none", "read", "triage", "write", "maintain", "admin"]
-LEVELS = ["none", "read", "write", "admin"]
 
 # GitHub's comment, event and check ids no longer fit in 32 bits.
 _large_ids = itertools.count(3_000_000_001)
@@ -60,6 +58,7 @@ class App(Record):
     client_id: str
     client_secret: str = field(repr=False)
     webhook_secret: str | None = field(repr=False)
+    callback_urls: list[str] | None = None  # None: any loopback address
 
 
 @dataclass(eq=False, kw_only=True)
@@ -212,7 +211,10 @@ class Pull(Issue):
     merge_commit_sha: str | None = None
     mergeability_asked_for: tuple[str, str] | None = None
     reviews: list[Review] = field(default_factory=list)
-    review_comments: list[ReviewComment] = field(default_factory=list)
+
+    @property
+    def review_comments(self) -> list[ReviewComment]:
+        return [comment for review in self.reviews if review.submitted_at for comment in review.comments]
 
     @property
     def pull_url(self) -> str:
@@ -238,6 +240,7 @@ class Review(Post):
     commit_id: str
     state: str = "PENDING"
     submitted_at: float | None = None
+    comments: list[ReviewComment] = field(default_factory=list, repr=False)
 
 
 @dataclass(frozen=True)
@@ -287,22 +290,3 @@ class Status(Record):
     context: str
     description: str | None
     target_url: str | None
-
-
-@dataclass(eq=False)
-class Credential:
-    """What a token stands for: a person, the App itself (a JWT) or one installation."""
-
-    account: Account
-    installation: Installation | None = None
-    permissions: dict[str, str] = field(default_factory=dict)
-    repository_ids: set[int] | None = None
-    expires_at: float = math.inf
-    signed_in: bool = False  # a person's token that the App got through sign-in
-
-    def covers(self, repo: Repository) -> bool:
-        narrowed_out = self.repository_ids is not None and repo.id not in self.repository_ids
-        return self.installation is not None and repo.installation is self.installation and not narrowed_out
-
-    def grants(self, permission: str, level: str) -> bool:
-        return LEVELS.index(self.permissions.get(permission, "none")) >= LEVELS.index(level)

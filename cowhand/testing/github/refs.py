@@ -4,9 +4,10 @@ import time
 from typing import NamedTuple
 
 from . import activity
+from .credential import Credential
 from .git import EMPTY_TREE, ZERO, Commit
 from .hub import Hub
-from .model import Account, Credential, Repository
+from .model import Account, Repository
 from .shapes import accounts, code
 from .webhooks import emit
 

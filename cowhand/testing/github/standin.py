@@ -15,31 +15,46 @@ import yaml
 from aiohttp import web
 from gidgethub.aiohttp import GitHubAPI
 
-from . import api, attachments, auth, installations, transport
+from . import api, attachments, auth, dispatch, graph, lfs, registration, signin, transport
+from .administration import Administration
+from .credential import Credential
 from .errors import not_found
-from .git import Bare
-from .hub import Hub
-from .model import Credential, Repository
-from .rest import apps, comments, gitdata, issues, people, pulls, repos
+from .model import Repository
+from .rest import apps, checks, comments, gitdata, issues, people, pulls, repos, reviews
 from .traffic import Fault, FaultKind
 
-MODULES = (apps, people, issues, comments, pulls, gitdata, repos, transport)
-PAGES = (*attachments.PAGES,)
+# `repos` comes after `checks` and `pulls`: its commits/{ref} would match their longer paths too.
+MODULES = (
+    apps,
+    people,
+    issues,
+    comments,
+    pulls,
+    reviews,
+    checks,
+    gitdata,
+    repos,
+    registration,
+    graph,
+    transport,
+    lfs,
+)
+PAGES = (*attachments.PAGES, *checks.PAGES, *lfs.PAGES, *registration.PAGES, *signin.PAGES)
 
 
 async def _unknown(call: api.Call) -> api.Reply:
-    raise not_found()
+    raise not_found("Not Found: the stand-in has no such endpoint")
 
 
-class GitHubStandIn(Hub):
+class GitHubStandIn(Administration):
     def __init__(self, root: Path, webhook_url: str | None = None, *, with_app: bool = True) -> None:
         super().__init__(root, webhook_url)
         self._with_app = with_app
 
     async def __aenter__(self) -> Self:
         self.root.mkdir(parents=True, exist_ok=True)
-        listener = socket.create_server(("127.0.0.1", 0))
-        self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        listeners = [socket.create_server(("127.0.0.1", 0)) for _ in range(2)]
+        self.url, self.storage_url = (f"http://127.0.0.1:{each.getsockname()[1]}" for each in listeners)
         self.api_url = f"{self.url}/api/v3"
         self.add_user("maintainer")
         self.add_user("outsider")
@@ -52,7 +67,8 @@ class GitHubStandIn(Hub):
         self.session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
         self._runner = web.AppRunner(self._application(), access_log=None, shutdown_timeout=2)
         await self._runner.setup()
-        await web.SockSite(self._runner, listener, backlog=1024).start()
+        for listener in listeners:
+            await web.SockSite(self._runner, listener, backlog=1024).start()
         return self
 
     async def __aexit__(self, *error: object) -> None:
@@ -65,7 +81,7 @@ class GitHubStandIn(Hub):
 
     def _application(self) -> web.Application:
         async def serve(endpoint: api.Endpoint, request: web.Request) -> web.Response:
-            return await api.serve(self, endpoint, request)
+            return await dispatch.serve(self, endpoint, request)
 
         application = web.Application(client_max_size=2 * 1024**3)
         endpoints = [endpoint for module in MODULES for endpoint in module.routes]
@@ -105,28 +121,13 @@ class GitHubStandIn(Hub):
     def clone_url(self, full_name: str, login: str) -> str:
         return f"{self.url}/{full_name}.git".replace("://", f"://x-access-token:{self.tokens[login]}@")
 
-    async def add_repository(
-        self, full_name: str, source: Path | str | None = None, private: bool = False, *, install: bool = True
-    ) -> Repository:
-        owner, name = full_name.split("/")
-        git = Bare(self.root / "repositories" / f"{name}-{secrets.token_hex(4)}.git")
-        copied = Path(source).resolve() if source else None
-        branch = await git.create(copied, self.accounts["maintainer"].identity())
-        account = self.account(owner)
-        roles = {"maintainer": "admin", "outsider": "none" if private else "read"}
-        roles |= {account.login: "admin"} if account.type == "User" else {}
-        repo = Repository(
-            owner=account, name=name, private=private, git=git, default_branch=branch, permissions=roles
-        )
-        self.repositories[repo.id] = self.names[full_name.lower()] = repo
-        if install and self.app:
-            installations.install(self, [repo])
-        return repo
-
     def attach(self, repo: Repository, content: bytes) -> str:
         """Upload an image, and return the URL to put in an issue or comment."""
         self.attachments[asset := str(uuid.uuid4())] = repo, content
         return f"{self.url}/user-attachments/assets/{asset}"
+
+    def set_job_log(self, repo: Repository, check_run_id: int, log: str) -> None:
+        repo.check_runs[check_run_id].log = log
 
     def expire_tokens(self) -> None:
         for token in self.issued_tokens:

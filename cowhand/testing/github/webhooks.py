@@ -17,7 +17,6 @@ from .shapes import accounts
 from .traffic import Exchange
 
 ANSWER_WITHIN = aiohttp.ClientTimeout(total=10)
-PATIENCE = 0.05  # how long a delivery waits for the one before it
 
 
 def emit(hub: Hub, repo: Repository, sender: Account, event: str, **payload: Any) -> None:
@@ -31,9 +30,7 @@ def emit(hub: Hub, repo: Repository, sender: Account, event: str, **payload: Any
 
 
 def emit_installation(hub: Hub, installation: Installation, event: str, **payload: Any) -> None:
-    _publish(
-        hub, hub.accounts["maintainer"], event, installation=accounts.installation(installation), **payload
-    )
+    _publish(hub, hub.maintainer, event, installation=accounts.installation(installation), **payload)
 
 
 def _publish(hub: Hub, sender: Account, event: str, /, **payload: Any) -> None:
@@ -82,7 +79,7 @@ async def _attempt(
     if delay:
         await asyncio.sleep(delay)
     elif previous and not previous.done():
-        await asyncio.wait([previous], timeout=PATIENCE)
+        await asyncio.wait([previous], timeout=hub.delivery_patience)
     started = time.time()
     code, status = (502, "Invalid HTTP Response: 502") if dropped else await _post(hub, delivery)
     # The id is given last, so that the list only grows at its newest end and a cursor skips nothing.

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from .. import auth, webhooks
 from ..api import Call, Reply, Routes
+from ..credential import LEVELS, Credential
 from ..errors import Refusal, found
 from ..hub import Delivery
-from ..model import LEVELS, Credential, Installation, Json
+from ..model import Installation, Json
 from ..shapes import accounts
 
 routes = Routes()

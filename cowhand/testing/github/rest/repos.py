@@ -53,6 +53,11 @@ async def get_repository(call: Call) -> Json:
     return accounts.full_repository(call.repo) | abilities
 
 
+@routes("POST ~/forks", "administration=write")
+async def create_fork(call: Call) -> Reply:
+    return Reply(accounts.full_repository(await call.hub.fork(call.repo, call.actor.login)), 202)
+
+
 def _content(repo: Repository, ref: str, path: str, entry: Entry) -> Json:
     url = f"{repo.url}/contents/{quote(path)}?ref={quote(ref)}"
     git_url, html_url = (
@@ -110,15 +115,10 @@ async def get_contents(call: Call) -> Reply | Json:
     }
 
 
-def _branch(repo: Repository, name: str, sha: str) -> Json:
-    protected = name in repo.protected_branches or bool(repo.rules_for(name))
-    return {"name": name, "commit": {"sha": sha, "url": f"{repo.url}/commits/{sha}"}, "protected": protected}
-
-
 @routes("GET ~/branches", "contents=read")
 async def list_branches(call: Call) -> Reply:
     tips = call.repo.git.refs("refs/heads/")
-    branches = [_branch(call.repo, ref.removeprefix("refs/heads/"), sha) for ref, sha in tips.items()]
+    branches = [code.branch(call.repo, ref.removeprefix("refs/heads/"), sha) for ref, sha in tips.items()]
     wanted = call.query.get("protected")
     return call.page((b for b in branches if wanted in (None, str(b["protected"]).lower())), dict)
 
@@ -129,7 +129,7 @@ async def get_branch(call: Call) -> Json:
     if not (sha := repo.git.branch(name)):
         raise not_found("Branch not found")
     url = f"{repo.url}/branches/{quote(name)}"
-    return _branch(repo, name, sha) | {
+    return code.branch(repo, name, sha) | {
         "commit": code.commit(call.hub, repo, await repo.git.commit(sha)),
         "protection": {"enabled": name in repo.protected_branches},
         "protection_url": f"{url}/protection",

@@ -70,6 +70,11 @@ def pushed_commit(repo: Repository, commit: Commit) -> Json:
     }
 
 
+def branch(repo: Repository, name: str, sha: str) -> Json:
+    protected = name in repo.protected_branches or bool(repo.rules_for(name))
+    return {"name": name, "commit": {"sha": sha, "url": f"{repo.url}/commits/{sha}"}, "protected": protected}
+
+
 def ref(repo: Repository, name: str, sha: str) -> Json:
     target = {"type": "commit", "sha": sha, "url": f"{repo.url}/git/commits/{sha}"}
     return {"ref": name, "node_id": f"Ref_{sha}", "url": f"{repo.url}/git/{quote(name)}", "object": target}

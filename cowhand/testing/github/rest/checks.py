@@ -1,0 +1,185 @@
+"""CI: check runs, commit statuses and the logs of Actions jobs.
+
+On GitHub only an App can write a check run. Here a person's token can too, to play CI, with two fields
+that GitHub lacks: `app` (a slug; github-actions unless given) and `log`.
+"""
+
+import time
+
+from aiohttp import web
+
+from ..api import Call, Fields, Reply, Routes
+from ..attachments import require_signature, sign
+from ..errors import Refusal, found, malformed
+from ..hub import Hub
+from ..model import App, CheckRun, Json, Status
+from ..shapes import accounts, ci, code
+from ..webhooks import emit
+from .repos import resolve
+
+routes = Routes()
+ACTIONS = "github-actions"
+CONCLUSIONS = [
+    "action_required",
+    "cancelled",
+    "failure",
+    "neutral",
+    "success",
+    "skipped",
+    "stale",
+    "timed_out",
+]
+
+
+def _reporting_app(call: Call) -> App:
+    if call.actor.app:
+        return call.actor.app
+    slug = call.fields.get("app", str) or ACTIONS
+    known = call.hub.accounts.get(f"{slug}[bot]")
+    return known.app if known and known.app else call.hub.new_app({"name": slug}, call.hub.account("github"))
+
+
+def _fill(call: Call, run: CheckRun) -> None:
+    fields, output = call.fields, Fields(call.fields.get("output", dict) or {})
+    status = fields.choice("status", ["queued", "in_progress", "completed"], run.status)
+    concludes = "conclusion" in fields or fields.get("status", str) == "completed"
+    conclusion = fields.choice("conclusion", CONCLUSIONS) if concludes else run.conclusion
+    if len(annotations := output.get("annotations", list) or []) > 50:
+        raise malformed(f"No more than 50 items are allowed; {len(annotations)} were supplied.")
+    if output.values:
+        output.require("summary", str)
+        run.output = {name: output.text(name, "CheckRun", 65_535) for name in ("title", "summary", "text")}
+    run.annotations += annotations
+    run.status = "completed" if concludes else status
+    done = run.status == "completed"
+    run.conclusion, run.completed_at = (conclusion, time.time()) if done else (None, None)
+    for name in ("name", "details_url", "external_id", "log"):
+        setattr(run, name, fields.get(name, str) or getattr(run, name))
+
+
+def _announce(call: Call, run: CheckRun, action: str) -> None:
+    emit(call.hub, call.repo, run.app.bot, "check_run", action=action, check_run=ci.check_run(run))
+
+
+@routes("POST ~/check-runs", "checks=write", role="write")
+async def create_check_run(call: Call) -> Reply:
+    sha = await resolve(call.repo, call.fields.require("head_sha", str))
+    run = CheckRun(
+        repo=call.repo, app=_reporting_app(call), head_sha=sha, name=call.fields.require("name", str)
+    )
+    _fill(call, run)
+    call.repo.check_runs[run.id] = run
+    _announce(call, run, "created")
+    if run.conclusion:
+        _announce(call, run, "completed")
+    return Reply(ci.check_run(run), 201)
+
+
+def _run(call: Call) -> CheckRun:
+    return found(call.repo.check_runs.get(call.id))
+
+
+@routes("PATCH ~/check-runs/{id}", "checks=write", role="write")
+async def update_check_run(call: Call) -> Json:
+    _fill(call, run := _run(call))
+    if "conclusion" in call.fields:
+        _announce(call, run, "completed")
+    return ci.check_run(run)
+
+
+@routes("GET ~/check-runs/{id}", "checks=read")
+async def get_check_run(call: Call) -> Json:
+    return ci.check_run(_run(call))
+
+
+@routes("GET ~/check-runs/{id}/annotations", "checks=read")
+async def list_annotations(call: Call) -> Reply:
+    unset = dict.fromkeys(["start_column", "end_column", "title", "raw_details"])
+    blobs = f"{call.repo.html_url}/blob/{_run(call).head_sha}"
+    return call.page(
+        _run(call).annotations, lambda note: unset | note | {"blob_href": f"{blobs}/{note['path']}"}
+    )
+
+
+@routes("GET ~/commits/{ref:.+}/check-runs", "checks=read")
+async def list_check_runs(call: Call) -> Reply:
+    sha, query = await resolve(call.repo, call["ref"]), call.query
+    runs = [run for run in call.repo.check_runs.values() if run.head_sha == sha]
+    if query.get("filter") != "all":
+        runs = list({(run.app, run.name): run for run in runs}.values())
+    runs = [
+        r
+        for r in runs
+        if query.get("check_name") in (None, r.name) and query.get("status") in (None, r.status)
+    ]
+    return call.page(reversed(runs), ci.check_run, "check_runs")
+
+
+def _job(call: Call) -> CheckRun:
+    return found(run if (run := _run(call)).app.slug == ACTIONS else None)
+
+
+@routes("GET ~/actions/jobs/{id}", "actions=read")
+async def get_job(call: Call) -> Json:
+    return ci.job(_job(call))
+
+
+@routes("GET ~/actions/jobs/{id}/logs", "actions=read")
+async def locate_log(call: Call) -> Reply:
+    found(_job(call).log)
+    link = sign(call.hub, f"/job-logs/{call.repo.id}/{call.id}", 60)
+    return Reply(status=302, headers={"Location": link})
+
+
+async def download_log(hub: Hub, request: web.Request) -> web.Response:
+    require_signature(hub, request)
+    repo = hub.repositories[int(request.match_info["repo"])]
+    return web.Response(text=repo.check_runs[int(request.match_info["job"])].log)
+
+
+@routes("POST ~/statuses/{sha}", "statuses=write", role="write")
+async def create_status(call: Call) -> Reply:
+    repo, fields = call.repo, call.fields
+    commit = await repo.git.commit(sha := await resolve(repo, call["sha"]))
+    if sha != call["sha"]:
+        raise Refusal(422, f"No commit found for SHA: {call['sha']}")
+    status = Status(
+        author=call.actor,
+        sha=sha,
+        state=fields.choice("state", ["error", "failure", "pending", "success"]),
+        context=fields.get("context", str) or "default",
+        description=fields.text("description", "Status", 140),
+        target_url=fields.get("target_url", str),
+    )
+    repo.statuses.append(status)
+    tips = [ref for ref, tip in repo.git.refs("refs/heads/").items() if tip == sha]
+    branches = [code.branch(repo, ref.removeprefix("refs/heads/"), sha) for ref in tips]
+    details = {
+        name: value for name, value in ci.status(repo, status).items() if name not in ("url", "creator")
+    }
+    details |= {"sha": sha, "name": repo.full_name, "commit": code.commit(call.hub, repo, commit)}
+    emit(call.hub, repo, call.actor, "status", branches=branches, **details)
+    return Reply(ci.status(repo, status), 201)
+
+
+@routes("GET ~/commits/{ref:.+}/statuses", "statuses=read")
+async def list_statuses(call: Call) -> Reply:
+    sha = await resolve(call.repo, call["ref"])
+    statuses = (status for status in reversed(call.repo.statuses) if status.sha == sha)
+    return call.page(statuses, lambda status: ci.status(call.repo, status))
+
+
+@routes("GET ~/commits/{ref:.+}/status", "statuses=read")
+async def get_combined_status(call: Call) -> Reply:
+    repo, sha = call.repo, await resolve(call.repo, call["ref"])
+    latest = {status.context.lower(): status for status in repo.statuses if status.sha == sha}.values()
+    states = {status.state for status in latest}
+    reply = call.page(latest, lambda status: ci.status(repo, status), "statuses")
+    # With no status at all, GitHub says "pending".
+    state = "failure" if states & {"error", "failure"} else "success" if states == {"success"} else "pending"
+    urls = {"commit_url": f"{repo.url}/commits/{sha}", "url": f"{repo.url}/commits/{sha}/status"}
+    reply.body |= {"state": state, "sha": sha, "repository": accounts.repository(repo), **urls}
+    return reply
+
+
+PAGES = [("GET", "/job-logs/{repo}/{job}", download_log)]
