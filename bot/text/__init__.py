@@ -1,0 +1,1 @@
+"""Pure functions on the text that comes from GitHub and goes to it."""

@@ -1,0 +1,223 @@
+"""Where things are in Markdown source, as GitHub parses it.
+
+markdown-it gives lines for blocks and no place at all for what is inside them, so its inline rules are
+wrapped to note where they matched.
+"""
+
+import re
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator
+from typing import Literal, NamedTuple
+
+from markdown_it import MarkdownIt, rules_block, rules_inline
+from markdown_it.token import Token
+
+from bot.text import raw_html
+
+Kind = Literal[
+    "quote",
+    "code",
+    "code_block",
+    "open_fence",  # Empty, at the end of a text that stops inside a fence. Value: the line that closes it.
+    "tag",  # Value: the tag, without the quote markers of the lines it spans.
+    "comment",
+    "unshown",  # Definitions, surplus table cells and the like.
+    "image",  # Value: the URL.
+    "target",  # A link from its `]` on. Value: the URL.
+    "autolink",
+    "character",  # An entity or a backslash escape. Value: what it stands for.
+]
+InlineRule = Callable[[rules_inline.StateInline, bool], bool]
+Edit = tuple[int, int, str]
+
+MAX_NESTING = 20
+MAX_CODE_SPAN_TICKS = 80  # GitHub's parser takes a longer run for text.
+FENCE_LANGUAGE = re.compile(r"[ \t]*(?:[\w+#.-]{1,30}(?![\w+#.-]))?")
+ONE_COLUMN_RULE = re.compile(r"\n *+(?=.*[|:])(?:\| *+)?:?-++:? *+\|? *+\n")
+SURPLUS_CELLS = re.compile(r"^ *+\|?+(?:\\\||[^|\n])*+\|(.+)", re.MULTILINE)
+FOOTNOTE = re.compile(r"\[\^([^\s\[\]]+)\](:?)")
+
+
+class Span(NamedTuple):
+    kind: Kind
+    start: int
+    end: int
+    value: str = ""
+
+
+def normalize(text: str | None) -> str:
+    return re.sub(r"\r\n?", "\n", text or "").lstrip("\ufeff").replace("\0", "\ufffd")
+
+
+def spans(source: str) -> list[Span]:
+    """For normalized source, in order; a span comes before those inside it."""
+    return sorted(_Scanner(source).scan(), key=lambda span: (span.start, -span.end))
+
+
+def edited(source: str, edits: Iterable[Edit]) -> str:
+    """Replace each stretch. An edit that lies inside another is dropped."""
+    parts, done = [], 0
+    for start, end, replacement in sorted(edits, key=lambda edit: (edit[0], -edit[1])):
+        if start >= done:
+            parts += [source[done:start], replacement]
+        done = max(done, end)
+    return "".join(parts) + source[done:]
+
+
+def _noting(kind: Kind, rule: InlineRule) -> InlineRule:
+    def noted(state: rules_inline.StateInline, silent: bool) -> bool:
+        start, first_token = state.pos, len(state.tokens)
+        if not rule(state, silent):
+            return False
+        # Alt text is parsed apart, into other tokens and from another origin.
+        if silent or state.tokens is not state.env["tokens"]:
+            return True
+        token = next((token for token in state.tokens[first_token:] if token.type != "text"), None)
+        if token is None or (kind == "code" and len(token.markup) > MAX_CODE_SPAN_TICKS):
+            return True
+        if kind == "target":
+            start = state.md.helpers.parseLinkLabel(state, start)
+        value = token.attrs.get("href", token.attrs.get("src", token.content))
+        state.env["spans"].append(Span(kind, start, state.pos, str(value)))
+        return True
+
+    return noted
+
+
+def _note_overflow(state: rules_inline.StateInline, silent: bool) -> bool:
+    state.env["overflowed"] |= state.level >= MAX_NESTING
+    return False
+
+
+def _too_deep(state: rules_block.StateBlock, start: int, end: int, silent: bool) -> bool:
+    """At its nesting limit markdown-it would drop the rest of the text. Read a paragraph instead."""
+    return state.level >= MAX_NESTING - 2 and rules_block.paragraph(state, start, end, silent)
+
+
+def _definition(state: rules_block.StateBlock, start: int, end: int, silent: bool) -> bool:
+    is_footnote = state.src.startswith("[^", state.bMarks[start] + state.tShift[start])
+    return not is_footnote and rules_block.reference(state, start, end, silent)
+
+
+class _Parser(MarkdownIt):
+    def __init__(self) -> None:
+        super().__init__("commonmark", {"maxNesting": MAX_NESTING, "inline_definitions": True})
+        self.disable("emphasis")
+        # On GitHub only a line that would be a paragraph can head a table; markdown-it tries tables first.
+        self.block.ruler.before("lheading", "late_table", rules_block.table, {"alt": ["paragraph"]})
+        self.block.ruler.at("reference", _definition)
+        self.block.ruler.before("blockquote", "too_deep", _too_deep)
+        self.inline.ruler.before("text", "overflow", _note_overflow)
+        self.inline.ruler.at("backticks", _noting("code", rules_inline.backtick))
+        self.inline.ruler.at("link", _noting("target", rules_inline.link))
+        self.inline.ruler.at("image", _noting("image", rules_inline.image))
+        self.inline.ruler.at("autolink", _noting("autolink", rules_inline.autolink))
+        self.inline.ruler.at("html_inline", _noting("tag", rules_inline.html_inline))
+        self.inline.ruler.at("entity", _noting("character", rules_inline.entity))
+        self.inline.ruler.at("escape", _noting("character", rules_inline.escape))
+
+    def normalizeLink(self, url: str) -> str:
+        return url
+
+    def validateLink(self, url: str) -> bool:
+        return True
+
+
+_PARSER = _Parser()
+
+
+class _Scanner:
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.line_starts = [0, *(match.end() for match in re.finditer("\n", source)), len(source) + 1]
+        self.cursor = 0
+        self.env: dict[str, object] = {}
+        self.footnotes_used = {match[1].lower() for match in FOOTNOTE.finditer(source) if not match[2]}
+
+    def scan(self) -> Iterator[Span]:
+        tokens: list[Token] = []
+        _PARSER.block.parse(self.source + "\n", _PARSER, self.env, tokens)
+        row_end = None
+        for token in tokens:
+            if token.type == "tr_close" and row_end is not None:
+                if surplus := re.search(r"\|(.*[^\s|].*)", self.source[self.cursor : row_end]):
+                    yield Span("unshown", self.cursor + surplus.start(1), row_end)
+                row_end = None
+            if not token.map:
+                continue
+            start, end = self.line_starts[token.map[0]], self.line_starts[token.map[1]] - 1
+            match token.type:
+                case "blockquote_open":
+                    yield Span("quote", start, end)
+                case "code_block":
+                    yield Span("code_block", start, end)
+                case "fence":
+                    yield from self._fence(token, start, end)
+                case "definition":
+                    yield Span("unshown", self.source.index("[", start), end)
+                case "html_block":
+                    yield from self._placed(_raw_html(token.content), token.content, token.map[0])
+                case "tr_open":
+                    row_end = end
+                case "inline" if token.content:
+                    content = token.content if row_end is None else token.content.replace("|", "\\|")
+                    yield from self._placed(self._inline(content), content, token.map[0])
+
+    def _fence(self, token: Token, start: int, end: int) -> Iterator[Span]:
+        yield Span("code_block", start, end, token.info.strip())
+        opener = self.source.index(token.markup, start)
+        info = opener + len(token.markup)
+        if (language := FENCE_LANGUAGE.match(token.info)) and token.info[language.end() :].strip():
+            yield Span("unshown", info + language.end(), info + len(token.info))
+        is_closed = self.source.count("\n", start, end) > token.content.count("\n")
+        if not is_closed and end == len(self.source):
+            indent = re.sub(r"[^>\t]", " ", self.source[start:opener])
+            yield Span("open_fence", end, end, indent + token.markup)
+
+    def _inline(self, content: str) -> Iterator[Span]:
+        tokens: list[Token] = []
+        found: list[Span] = []
+        env = self.env | {"tokens": tokens, "spans": found, "overflowed": False}
+        _PARSER.inline.tokenize(rules_inline.StateInline(content, _PARSER, env, tokens))
+        for span in found:
+            is_comment = span.kind == "tag" and span.value[1] in "!?"
+            yield span._replace(kind="comment") if is_comment else span
+        if env["overflowed"] and ("](" in content or "![" in content):
+            # Past the nesting limit there is no telling alt text and titles from what is shown.
+            yield Span("unshown", content.index("["), len(content))
+        if rule := ONE_COLUMN_RULE.search(content):
+            # A table to GitHub, which unlike markdown-it needs no pipe in the header.
+            yield from (Span("unshown", *row.span(1)) for row in SURPLUS_CELLS.finditer(content, rule.end()))
+        notes = [m for m in FOOTNOTE.finditer(content) if m[2] and content[m.start() - 1 : m.start()] in "\n"]
+        for note, end in zip(notes, [*(note.start() for note in notes[1:]), len(content)], strict=False):
+            if note[1].lower() not in self.footnotes_used:
+                yield Span("unshown", note.start(), end)
+
+    def _placed(self, found: Iterable[Span], content: str, first_line: int) -> Iterator[Span]:
+        """Move spans from a block's content, which lacks indents and markers, to the source."""
+        starts, shifts, at = [], [], 0
+        for number, line in enumerate(content.removesuffix("\n").split("\n"), first_line):
+            words = line.lstrip(" \t")
+            earliest = max(self.cursor, self.line_starts[number])
+            place = max(earliest, self.source.find(words, earliest, self.line_starts[number + 1]))
+            self.cursor = place + len(words)
+            starts.append(at)
+            shifts.append(place - at - len(line) + len(words))
+            at += len(line) + 1
+        for kind, start, end, value in found:
+            start += shifts[bisect_right(starts, start) - 1]
+            end += shifts[bisect_right(starts, end - 1) - 1]
+            yield Span(kind, start, min(end, len(self.source)), value)
+
+
+def _raw_html(content: str) -> Iterator[Span]:
+    for match in raw_html.MARKUP.finditer(content):
+        if match["entity"]:
+            yield Span("character", *match.span(), raw_html.decode(match[0]))
+        elif match["open_comment"] is not None or match["open_quote"]:
+            # A browser reads on past the end of the block.
+            yield Span("unshown", match.start(), 2**62)
+        elif not match[0].endswith(">"):
+            yield Span("unshown", *match.span())
+        else:
+            yield Span("tag" if match["tag"] else "comment", *match.span(), match[0])
