@@ -7,7 +7,8 @@ wrapped to note where they matched.
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
-from typing import Literal, NamedTuple
+from itertools import pairwise
+from typing import Any, Literal, NamedTuple
 
 from markdown_it import MarkdownIt, rules_block, rules_inline
 from markdown_it.token import Token
@@ -19,6 +20,8 @@ Kind = Literal[
     "code",
     "code_block",
     "open_fence",  # Empty, at the end of a text that stops inside a fence. Value: the line that closes it.
+    "table_rule",
+    "footnote",  # Only within this module: one that nothing refers to comes out as unshown.
     "tag",  # Value: the tag, without the quote markers of the lines it spans.
     "comment",
     "unshown",  # Definitions, surplus table cells and the like.
@@ -31,11 +34,14 @@ InlineRule = Callable[[rules_inline.StateInline, bool], bool]
 Edit = tuple[int, int, str]
 
 MAX_NESTING = 20
+MAX_TOKENS = 100_000
 MAX_CODE_SPAN_TICKS = 80  # GitHub's parser takes a longer run for text.
 FENCE_LANGUAGE = re.compile(r"[ \t]*(?:[\w+#.-]{1,30}(?![\w+#.-]))?")
 ONE_COLUMN_RULE = re.compile(r"\n *+(?=.*[|:])(?:\| *+)?:?-++:? *+\|? *+\n")
 SURPLUS_CELLS = re.compile(r"^ *+\|?+(?:\\\||[^|\n])*+\|(.+)", re.MULTILINE)
-FOOTNOTE = re.compile(r"\[\^([^\s\[\]]+)\](:?)")
+FOOTNOTE = re.compile(r"\[\^([^\s\[\]]+)\]")
+FOOTNOTE_DEFINITION = re.compile(rf"^ *+{FOOTNOTE.pattern}:", re.MULTILINE)
+INDENTED_LINES = re.compile(r"(?:\n++(?: {4}|\t).*)+")
 
 
 class Span(NamedTuple):
@@ -89,6 +95,21 @@ def _note_overflow(state: rules_inline.StateInline, silent: bool) -> bool:
     return False
 
 
+def _note_footnote(state: rules_inline.StateInline, silent: bool) -> bool:
+    if not silent and state.tokens is state.env["tokens"] and (use := FOOTNOTE.match(state.src, state.pos)):
+        state.env["footnotes"].append((state.pos, use[1].lower()))
+    return False
+
+
+def _table(state: rules_block.StateBlock, start: int, end: int, silent: bool) -> bool:
+    # Short rows are padded, so a few kilobytes of wide tables could become millions of cells.
+    if len(state.tokens) > MAX_TOKENS or start + 2 > end:
+        return False
+    header, rule = (state.src[state.bMarks[n] : state.eMarks[n]].strip(" \t") for n in (start, start + 1))
+    # To GitHub bare dashes underline a heading, and an unusual space at the header's edge is a cell.
+    return bool(rule.strip("-")) and header == header.strip() and rules_block.table(state, start, end, silent)
+
+
 def _too_deep(state: rules_block.StateBlock, start: int, end: int, silent: bool) -> bool:
     """At its nesting limit markdown-it would drop the rest of the text. Read a paragraph instead."""
     return state.level >= MAX_NESTING - 2 and rules_block.paragraph(state, start, end, silent)
@@ -104,10 +125,11 @@ class _Parser(MarkdownIt):
         super().__init__("commonmark", {"maxNesting": MAX_NESTING, "inline_definitions": True})
         self.disable("emphasis")
         # On GitHub only a line that would be a paragraph can head a table; markdown-it tries tables first.
-        self.block.ruler.before("lheading", "late_table", rules_block.table, {"alt": ["paragraph"]})
+        self.block.ruler.before("lheading", "late_table", _table, {"alt": ["paragraph"]})
         self.block.ruler.at("reference", _definition)
         self.block.ruler.before("blockquote", "too_deep", _too_deep)
         self.inline.ruler.before("text", "overflow", _note_overflow)
+        self.inline.ruler.after("link", "footnote", _note_footnote)
         self.inline.ruler.at("backticks", _noting("code", rules_inline.backtick))
         self.inline.ruler.at("link", _noting("target", rules_inline.link))
         self.inline.ruler.at("image", _noting("image", rules_inline.image))
@@ -131,17 +153,22 @@ class _Scanner:
         self.source = source
         self.line_starts = [0, *(match.end() for match in re.finditer("\n", source)), len(source) + 1]
         self.cursor = 0
-        self.env: dict[str, object] = {}
-        self.footnotes_used = {match[1].lower() for match in FOOTNOTE.finditer(source) if not match[2]}
+        self.env: dict[str, Any] = {}
+        self.footnotes_used: set[str] = set()
 
     def scan(self) -> Iterator[Span]:
+        for span in list(self._blocks()):
+            yield from self._if_unused(span) if span.kind == "footnote" else [span]
+
+    def _blocks(self) -> Iterator[Span]:
         tokens: list[Token] = []
         _PARSER.block.parse(self.source + "\n", _PARSER, self.env, tokens)
         row_end = None
         for token in tokens:
             if token.type == "tr_close" and row_end is not None:
-                if surplus := re.search(r"\|(.*[^\s|].*)", self.source[self.cursor : row_end]):
-                    yield Span("unshown", self.cursor + surplus.start(1), row_end)
+                surplus = self.source[self.cursor : row_end].partition("|")[2]
+                if surplus.strip(" \t|"):
+                    yield Span("unshown", row_end - len(surplus), row_end)
                 row_end = None
             if not token.map:
                 continue
@@ -157,6 +184,8 @@ class _Scanner:
                     yield Span("unshown", self.source.index("[", start), end)
                 case "html_block":
                     yield from self._placed(_raw_html(token.content), token.content, token.map[0])
+                case "thead_open":
+                    yield Span("table_rule", end + 1, self.line_starts[token.map[1] + 1] - 1)
                 case "tr_open":
                     row_end = end
                 case "inline" if token.content:
@@ -177,7 +206,12 @@ class _Scanner:
     def _inline(self, content: str) -> Iterator[Span]:
         tokens: list[Token] = []
         found: list[Span] = []
-        env = self.env | {"tokens": tokens, "spans": found, "overflowed": False}
+        env: dict[str, Any] = self.env | {
+            "tokens": tokens,
+            "spans": found,
+            "overflowed": False,
+            "footnotes": [],
+        }
         _PARSER.inline.tokenize(rules_inline.StateInline(content, _PARSER, env, tokens))
         for span in found:
             is_comment = span.kind == "tag" and span.value[1] in "!?"
@@ -188,10 +222,16 @@ class _Scanner:
         if rule := ONE_COLUMN_RULE.search(content):
             # A table to GitHub, which unlike markdown-it needs no pipe in the header.
             yield from (Span("unshown", *row.span(1)) for row in SURPLUS_CELLS.finditer(content, rule.end()))
-        notes = [m for m in FOOTNOTE.finditer(content) if m[2] and content[m.start() - 1 : m.start()] in "\n"]
-        for note, end in zip(notes, [*(note.start() for note in notes[1:]), len(content)], strict=False):
-            if note[1].lower() not in self.footnotes_used:
-                yield Span("unshown", note.start(), end)
+        notes = [m.start() for m in FOOTNOTE_DEFINITION.finditer(content)]
+        yield from (Span("footnote", *bounds) for bounds in pairwise([*notes, len(content)]))
+        body_end = notes[0] if notes else len(content)
+        self.footnotes_used |= {label for at, label in env["footnotes"] if at < body_end}
+
+    def _if_unused(self, note: Span) -> Iterator[Span]:
+        label = self.source[note.start : note.end].partition("^")[2].partition("]")[0]
+        if label.lower() not in self.footnotes_used:
+            more = INDENTED_LINES.match(self.source, note.end)
+            yield Span("unshown", note.start, more.end() if more else note.end)
 
     def _placed(self, found: Iterable[Span], content: str, first_line: int) -> Iterator[Span]:
         """Move spans from a block's content, which lacks indents and markers, to the source."""

@@ -11,7 +11,7 @@ from bot.text.raw_html import ENTITY, decode, parse_tag
 
 BREAK = "&#8203;"  # A zero-width space: the word looks the same, but neither GitHub nor a bot matches it.
 CUT_NOTE = "\n\n*Cut short to fit.*"
-MAX_ROUNDS = 6
+MAX_ROUNDS = 8
 HARMLESS_TAG = re.compile(r"</?(?:details|summary|b|i|em|strong|sub|sup|kbd)>|<details open>|<br ?/?>")
 ACTIVE_MARKUP = re.compile(r"\\\\|\\?(<(?=[a-zA-Z/!?])|`)|(?<=!)(\[)|(\[)(?=\^[^\[\]]*\]:)")
 MENTION = re.compile(r"(?<![a-z0-9])@(?=[a-z0-9])(?:([a-z0-9-]++)(?![_/\\\[]))?", re.IGNORECASE | re.ASCII)
@@ -22,6 +22,7 @@ COMMAND = re.compile(
 BARE_URL = re.compile(r"(?:://|www\.)[^ \t\n<\0]*", re.IGNORECASE)
 NON_BLANK_LINES = re.compile(r"(?:^[ \t]*+.+\n?)+", re.MULTILINE)
 TABLE_RULE = re.compile(r"^(?=.*-)(?=.*[|:])[-|:> \t\v\f]+$", re.MULTILINE)
+LONE_TAG = re.compile(r"^[-+*.)\d> \t]*+(<)(?!/?(?:details|summary))[^<>\n]*>[^\S\n]*$", re.MULTILINE)
 BARE_PIPE = re.compile(r"(?<!\\)\|")
 # GitHub's parser counts a fence only to 255, so a longer run could close any fence.
 ENDLESS_RUN = re.compile(r"`{250}(?=`)|~{250}(?=~)")
@@ -37,6 +38,7 @@ def defuse(text: str, may_ping: Collection[str] = ()) -> str:
         edits = (
             list(_rewrites(source, found))
             or list(_markup_edits(source, found))
+            or list(_table_edits(source, found))
             or list(_call_edits(source, found, allowed))
         )
         if not edits:
@@ -125,6 +127,9 @@ def _rewrites(source: str, found: list[Span]) -> Iterator[Edit]:
             # It displays the same on one line, where no doubt about where blocks end can split it.
             ticks = re.findall("`+", source[start:end])[0]
             yield start, end, f"{ticks} {value} {ticks}"
+        elif kind == "unshown" and source.startswith("[", start):
+            # A link definition is text that nobody sees, and the parsers disagree about the line after it.
+            yield start, start + 1, "&#91;"
         elif kind == "image":
             yield start, end, _image_trace(source[start + 2 : end].partition("]")[0])
         elif kind == "tag" and (tag := parse_tag(value)).name == "img":
@@ -154,10 +159,21 @@ def _markup_edits(source: str, found: list[Span]) -> Iterator[Edit]:
     for url in BARE_URL.finditer(prose):
         if url.end() in code_starts:
             yield url.end(), url.end(), " "
-    # GitHub sees tables in a few more places than markdown-it does, and there a pipe splits a code span.
+
+
+def _table_edits(source: str, found: list[Span]) -> Iterator[Edit]:
+    """GitHub starts and continues tables where markdown-it does not, and there a pipe splits a code span."""
+    prose = _blanked(source, [span for span in found if span.kind == "code_block"])
+    known = {span.start for span in found if span.kind == "table_rule"}
+    for rule in TABLE_RULE.finditer(prose):
+        if rule.start() not in known:
+            dash = source.rindex("-", *rule.span())
+            yield dash, dash + 1, "&#45;"
     in_code = _blanked(source, [span for span in found if span.kind == "code"])
     for lines in NON_BLANK_LINES.finditer(prose):
         if TABLE_RULE.search(lines[0]):
+            for tag in LONE_TAG.finditer(prose, *lines.span()):
+                yield *tag.span(1), "&lt;"
             pipes = (pipe.start() for pipe in BARE_PIPE.finditer(source, *lines.span()))
             yield from ((at, at, "\\") for at in pipes if in_code[at] != "|")
 

@@ -27,6 +27,7 @@ TAG_CHARACTERS = "".join(chr(0xE0000 + ord(c)) for c in "secret")
         ('[a][secret]\n\n[secret]: b "secret"\n[unused]: # (secret)', "[a](b)"),
         ("![secret]\n\n[secret]: a.png", "![](a.png)"),
         ("a\n\n[^1]: secret words", "a"),
+        ("a<!-- [^1] -->\n\n[^1]: secret [^1]\n\n    secret", "a"),
         ('<IMG alt="secret > secret" src=a.png data-x=secret>', '<img src="a.png">'),
         ("a<span hidden>secret <span>secret</span> secret</span>b", "ab"),
         ('<div style="display: none">\n\nsecret\n\n</div>\n\na', "a"),

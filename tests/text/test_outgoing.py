@@ -27,7 +27,8 @@ def assert_harmless(text):
     ("text", "expected"),
     [
         ("![chart](https://a.test/?secret)", "(image: chart)"),
-        ("![][r]\n\n[r]: https://a.test", "(image)\n\n[r]: https://a.test"),
+        ("![][r]\n\n[r]: https://a.test", "(image)\n\n&#91;r]: https://a.test"),
+        ("[r]: u\n    @a", "&#91;r]: u\n    @&#8203;a"),
         ('a <IMG alt="b" src="https://a.test">', "a (image: b)"),
         ("<video src=a>", "&lt;video src=a>"),
         ("a List<String>", "a List&lt;String>"),
@@ -46,7 +47,9 @@ def assert_harmless(text):
         ("    @a\n\nb", "```\n@a\n```\n\nb"),
         ("http://a.test/`@b`", "http://a.test/ `@b`"),
         ("`a\n/lgtm`", "` a /lgtm `"),
-        ("a\n|-|\n`b|@c`", "a\n|-|\n`b\\|@c`"),
+        ("a\n|-|\n<br>", "a\n|&#45;|\n&lt;br>"),
+        ("a|b\n---\nc\n    @d", "a|b\n---\nc\n    @&#8203;d"),
+        ("|a\n|-\n\xa0\n`b|@c`", "|a\n|-\n\xa0\n`b\\|@c`"),
         ("[^1]: a", "&#91;^1]: a"),
     ],
 )
