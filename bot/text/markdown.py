@@ -39,6 +39,7 @@ MAX_CODE_SPAN_TICKS = 80  # GitHub's parser takes a longer run for text.
 FENCE_LANGUAGE = re.compile(r"[ \t]*(?:[\w+#.-]{1,30}(?![\w+#.-]))?")
 ONE_COLUMN_RULE = re.compile(r"\n *+(?=.*[|:])(?:\| *+)?:?-++:? *+\|? *+\n")
 SURPLUS_CELLS = re.compile(r"^ *+\|?+(?:\\\||[^|\n])*+\|(.+)", re.MULTILINE)
+BARE_URL = re.compile(r"(?:(?:(?<=\bhttp)|(?<=\bhttps))://|(?<=\bwww)\.)\w[^ \t\n<&\[\]]*", re.IGNORECASE)
 FOOTNOTE = re.compile(r"\[\^([^\s\[\]]+)\]")
 FOOTNOTE_DEFINITION = re.compile(rf"^ *+{FOOTNOTE.pattern}:", re.MULTILINE)
 INDENTED_LINES = re.compile(r"(?:\n++(?: {4}|\t).*)+")
@@ -101,6 +102,15 @@ def _note_footnote(state: rules_inline.StateInline, silent: bool) -> bool:
     return False
 
 
+def _bare_url(state: rules_inline.StateInline, silent: bool) -> bool:
+    """GitHub links a bare URL up to the next space, so a backtick or backslash in it starts nothing."""
+    if silent or state.linkLevel or not (url := BARE_URL.match(state.src, state.pos, state.posMax)):
+        return False
+    state.append_pending(url[0])
+    state.pos = url.end()
+    return True
+
+
 def _table(state: rules_block.StateBlock, start: int, end: int, silent: bool) -> bool:
     # Short rows are padded, so a few kilobytes of wide tables could become millions of cells.
     if len(state.tokens) > MAX_TOKENS or start + 2 > end:
@@ -129,6 +139,8 @@ class _Parser(MarkdownIt):
         self.block.ruler.at("reference", _definition)
         self.block.ruler.before("blockquote", "too_deep", _too_deep)
         self.inline.ruler.before("text", "overflow", _note_overflow)
+        self.inline.add_terminator_char(".")
+        self.inline.ruler.after("text", "bare_url", _bare_url)
         self.inline.ruler.after("link", "footnote", _note_footnote)
         self.inline.ruler.at("backticks", _noting("code", rules_inline.backtick))
         self.inline.ruler.at("link", _noting("target", rules_inline.link))

@@ -35,6 +35,7 @@ TAG_CHARACTERS = "".join(chr(0xE0000 + ord(c)) for c in "secret")
         ("| a |\n|-|\n| b\\|<!-- secret --> | secret |", "| a |\n|-|\n| b\\| |"),
         ("a\n|-|\nb | secret", "a\n|-|\nb |"),
         ("```py secret\na\n```", "```py\na\n```"),
+        ("www.a.test/` <!-- secret --> `", "www.a.test/`  `"),
         ("`a\u200bb`", "`ab`"),
         ("`\u200b`<!-- secret -->``", "````"),
     ],
