@@ -10,13 +10,15 @@ import idna
 from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
+from cowhand.errors import Misconfigured
+
 HOST_NAME = re.compile(r"([a-z0-9_][a-z0-9_-]{0,62}\.)*[a-z0-9_][a-z0-9_-]{0,62}")
 # Resolvers read a name that ends in a number as an address: 127.1, 0x7f000001, 0177.0.0.1.
 ENDS_IN_NUMBER = re.compile(r"(^|\.)(\d+|0x[0-9a-f]*)$")
 NOT_IN_A_REF = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|^[-/]|(^|/)\.|\.lock/")
 
 
-class ConfigError(Exception):
+class ConfigError(Misconfigured):
     """One plain line for each mistake in a configuration file."""
 
 
@@ -166,9 +168,7 @@ class Config(BaseModel):
     network: Hosts = Field(
         [], description="Hosts that the agent may reach: example.com, *.example.com or example.com:8443."
     )
-    repositories: Repositories = Field(
-        [], description='Further repositories that a task may span, as "owner/name".'
-    )
+    repositories: Repositories = Field([], description='Further repositories that a task may span, as "owner/name".')
     protected_paths: Paths = Field(
         [], description="Paths that the agent may not change, as in .gitignore. They add to the operator's."
     )

@@ -1,0 +1,136 @@
+"""Runs plain SQLAlchemy Core functions off the event loop, the same way on SQLite and PostgreSQL."""
+
+import asyncio
+import queue
+import threading
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+from sqlalchemy import Connection, Engine, Table, create_engine, event, make_url
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import ArgumentError, DBAPIError
+
+from cowhand.errors import Misconfigured
+from cowhand.migrations import migrate
+
+T = TypeVar("T")
+Work = Callable[[Connection], T]
+CONNECTIONS = 8
+
+
+class Database:
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self._reader: Engine = engine.execution_options(isolation_level="AUTOCOMMIT")
+        self._threads = ThreadPoolExecutor(CONNECTIONS, thread_name_prefix="database")
+
+    async def read(self, work: Work[T]) -> T:
+        def run() -> T:
+            with self._reader.connect() as connection:
+                return work(connection)
+
+        return await asyncio.wrap_future(self._threads.submit(run))
+
+    async def write(self, work: Work[T]) -> T:
+        """One transaction, durable on return. `work` may be run again, so it has no other effects."""
+
+        def run() -> T:
+            with self.engine.begin() as connection:
+                return work(connection)
+
+        return await asyncio.wrap_future(self._threads.submit(run))
+
+    def close(self) -> None:
+        self._threads.shutdown()
+        self.engine.dispose()
+
+
+class _Sqlite(Database):
+    """One thread writes, and whatever is waiting shares a commit, so that it shares the fsync."""
+
+    def __init__(self, engine: Engine) -> None:
+        super().__init__(engine)
+        self._reader = engine
+        self._waiting: queue.SimpleQueue[tuple[Work[Any], Future[Any]] | None] = queue.SimpleQueue()
+        self._writer = threading.Thread(target=self._write_forever, name="database-writer", daemon=True)
+        self._writer.start()
+
+    async def write(self, work: Work[T]) -> T:
+        future: Future[T] = Future()
+        self._waiting.put((work, future))
+        return await asyncio.wrap_future(future)
+
+    def close(self) -> None:
+        self._waiting.put(None)
+        self._writer.join()
+        super().close()
+
+    def _write_forever(self) -> None:
+        with self.engine.connect() as connection:
+            batch = []
+            while item := self._waiting.get():
+                if item[1].set_running_or_notify_cancel():
+                    batch.append(item)
+                if batch and (self._waiting.empty() or len(batch) >= 200):
+                    self._commit(connection, batch)
+                    batch = []
+            self._commit(connection, batch)
+
+    def _commit(self, connection: Connection, batch: list[tuple[Work[Any], Future[Any]]]) -> None:
+        try:
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+            results = [work(connection) for work, _ in batch]
+            connection.commit()
+        except Exception as error:
+            connection.rollback()
+            if len(batch) == 1:
+                batch[0][1].set_exception(error)
+            else:
+                for item in batch:
+                    self._commit(connection, [item])
+        else:
+            for (_, future), result in zip(batch, results, strict=True):
+                future.set_result(result)
+
+
+def upsert(connection: Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
+    return upsert_for(connection.dialect.name, table)
+
+
+@cache
+def upsert_for(dialect: str, table: Table) -> postgresql.Insert | sqlite.Insert:
+    return sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
+
+
+def _engine(address: str) -> Engine:
+    url = make_url(address)
+    options: dict[str, Any] = {"hide_parameters": True, "pool_size": CONNECTIONS + 1}
+    if url.get_backend_name() == "sqlite":
+        engine = create_engine(url, connect_args={"isolation_level": None, "timeout": 30}, **options)
+        pragmas = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=FAST"
+        event.listen(engine, "connect", lambda connection, _: connection.executescript(pragmas))
+        return engine
+    if url.get_backend_name() not in ("postgres", "postgresql"):
+        raise ArgumentError("unknown kind of database")
+    # A process that freezes inside a transaction must not keep its rows locked against its successor.
+    arguments = {"connect_timeout": 5, "options": "-c idle_in_transaction_session_timeout=5000"}
+    return create_engine(url.set(drivername="postgresql+psycopg"), connect_args=arguments, **options)
+
+
+@asynccontextmanager
+async def open_database(address: str) -> AsyncIterator[Database]:
+    try:
+        engine = _engine(address)
+        await asyncio.to_thread(migrate, engine)
+    except ArgumentError:
+        raise Misconfigured("COWHAND_DATABASE_URL must start with sqlite:/// or postgresql://.") from None
+    except DBAPIError as error:
+        raise Misconfigured(f"The database (COWHAND_DATABASE_URL) cannot be opened: {error.orig}") from None
+    database = _Sqlite(engine) if engine.dialect.name == "sqlite" else Database(engine)
+    try:
+        yield database
+    finally:
+        await asyncio.to_thread(database.close)

@@ -1,0 +1,20 @@
+from typing import Literal
+
+Layer = Literal["github", "queue", "harness", "model", "gateway", "sandbox"]
+
+
+class Misconfigured(Exception):
+    """A person has to change something first. The text says what."""
+
+
+class Failure(Exception):
+    """Ends a turn. The thread is told the layer, the cause and the next step."""
+
+    def __init__(self, layer: Layer, message: str, next_step: str = "Comment `/cowhand retry`.") -> None:
+        super().__init__(message)
+        self.layer: Layer = layer
+        self.next_step = next_step
+
+
+class ToolError(Exception):
+    """A tool call failed. The model reads this text, so it says what to do next."""

@@ -1,0 +1,278 @@
+"""Everything that a session's log can hold. Events are never changed once written."""
+
+from typing import Any, ClassVar, Literal
+
+from pydantic import BaseModel, Field
+
+from cowhand.config import Config
+from cowhand.errors import Layer
+from cowhand.grant import Grant
+
+Json = dict[str, Any]
+StopReason = Literal["end_turn", "requires_action", "stopped", "budget_reached", "error"]
+
+VERSION = 1
+TYPES: dict[str, type["Event"]] = {}
+
+
+class Event(BaseModel):
+    type: ClassVar[str]
+
+    position: int = Field(0, exclude=True)
+    at: float = Field(0, exclude=True)
+
+    def __init_subclass__(cls, type: str = "") -> None:
+        super().__init_subclass__()
+        if type:
+            cls.type = type
+            TYPES[type] = cls
+
+
+class Input(Event):
+    """Wakes the session, and needs no lease."""
+
+
+class Step(Event):
+    """The bulk of a log. A step changes nothing in the session's state, so appending one is cheap."""
+
+
+class Charge(Step, type="agent.charge"):
+    """Money spent. On its own: for a summary, or a reply that broke off."""
+
+    model: str = ""
+    usage: dict[str, int] = {}
+    cost: float = 0
+    seconds: float = 0
+
+
+class Author(BaseModel):
+    name: str
+    email: str
+
+
+class SessionCreated(Event, type="session.created"):
+    title: str
+    author: Author  # of commits
+    harness: str = "default"
+    thread: int | None = None  # the issue or pull request
+    is_pull_request: bool = False
+    ancestors: list[str] = []  # the sessions that delegated to this one, its parent last
+
+
+class SessionConfigured(Event, type="session.configured"):
+    grant: Grant
+    config: Config
+    instructions: str = ""
+    pull_request_template: str = ""
+
+
+class SessionForked(Event, type="session.forked"):
+    """All before this is a copy of another session's log. What that session made stays its own."""
+
+    source: str
+    branch: str
+
+
+class Image(BaseModel):
+    media_type: str
+    data: str
+
+
+class UserMessage(Input, type="user.message"):
+    author: str
+    text: str  # as the model reads it
+    summary: str = ""  # the person's own words
+    images: list[Image] = []
+    unread_images: int = 0
+    thread: int | None = None
+    shown: dict[str, int] = {}  # each list of comments, and the last id of it that has been quoted
+    sent_at: float = 0  # by GitHub's clock
+    quotes_outsider: bool = False
+    plan_only: bool = False
+    approves: list[str] | None = None  # the held commits that it approves; [] approves a plan
+    budget: float | None = None
+    allows_host: str | None = None
+
+
+class UserInterrupt(Input, type="user.interrupt"):
+    reason: str
+
+
+class SystemMessage(Input, type="system.message"):
+    """News that the agent has to act on, such as a failing check."""
+
+    text: str
+    summary: str = ""
+    is_repair: bool = False
+
+
+class StatusRunning(Event, type="session.status_running"):
+    worker: str
+
+
+class StatusRescheduled(Event, type="session.status_rescheduled"):
+    until: float
+    reason: str
+    is_outage: bool = False
+
+
+class StatusIdle(Event, type="session.status_idle"):
+    stop_reason: StopReason
+    detail: str = ""
+
+
+class SessionError(Event, type="session.error"):
+    layer: Layer
+    message: str
+    next_step: str = ""
+
+
+class OutsiderRead(Event, type="session.outsider_read"):
+    source: str
+
+
+class AgentPrompt(Event, type="agent.prompt"):
+    """Logged once and replayed unchanged: thinking blocks and the cache are bound to it."""
+
+    system: str
+    tools: list[Json]
+    output_limit: int
+
+
+class AgentMessage(Charge, type="agent.message"):
+    content: list[Json]
+    stop_reason: str
+    read: int  # the last position that the request had read
+    discarded: bool = False  # paid for, but kept out of the context
+    refusal: str | None = None  # its category
+
+    @property
+    def text(self) -> str:
+        return "\n\n".join(block["text"] for block in self.content if block["type"] == "text")
+
+
+class ToolUse(Step, type="agent.tool_use"):
+    id: str
+    name: str
+    input: Json
+
+
+class ToolResult(Step, type="agent.tool_result"):
+    tool_use_id: str
+    content: str
+    is_error: bool = False
+    seconds: float = 0
+
+
+class Notice(Step, type="harness.notice"):
+    """The harness's own words to the model."""
+
+    text: str
+
+
+class HarnessRecord(Step, type="harness.record"):
+    """Whatever a harness from another package has to keep."""
+
+    data: Json
+
+
+class ThinkingDropped(Step, type="agent.thinking_dropped"):
+    """The API refused earlier thinking blocks, so later requests leave them out."""
+
+
+class ContextCompacted(Event, type="agent.thread_context_compacted"):
+    method: Literal["api", "summary", "outline"]
+    block: Json | None = None
+    text: str
+    read: int  # input after this position is not covered
+
+
+class QuestionAsked(Event, type="agent.question"):
+    question: str
+
+
+class SandboxStarted(Event, type="sandbox.started"):
+    hand: str
+    provider: str
+    handle: str
+    source: Literal["image", "snapshot", "waiting"]
+    seconds: float
+    env: dict[str, str]
+    setup_failed: bool = False
+    restored: int | None = None  # the position of the checkpoint
+
+
+class SandboxLost(Event, type="sandbox.lost"):
+    hand: str
+
+
+class HostBlocked(Event, type="sandbox.host_blocked"):
+    host: str
+
+
+class WorkLeft(Event, type="sandbox.work_left"):
+    """The turn ends with changes that were not pushed."""
+
+    problem: str | None = None  # why they are in no checkpoint either
+
+
+class Push(BaseModel):
+    repository: str
+    commit: str
+    unsigned: str | None = None  # the sandbox's commit, where GitHub made a signed twin of it
+    time: float
+
+
+class Pushed(Event, type="git.pushed"):
+    push: Push
+
+
+class PushRefused(Event, type="git.push_refused"):
+    reason: str
+
+
+class PushHeld(Event, type="git.push_held"):
+    repository: str
+    commit: str
+    diff: str
+
+
+class Check(BaseModel):
+    name: str
+    outcome: Literal["passed", "failed", "pending", "failed_on_base"]
+    is_command: bool = False  # from the config's `verify`
+
+
+class Verified(Event, type="session.verified"):
+    commit: str
+    checks: list[Check]
+    output: str = ""  # of the commands that failed
+
+
+class Pull(BaseModel):
+    repository: str
+    number: int
+    title: str
+    url: str
+    state: Literal["draft", "ready", "merged", "closed"]
+    own: bool = True
+    head: str
+    base: str
+    files: int = 0
+    additions: int = 0
+    deletions: int = 0
+    checks: list[Check] = []
+    waiting_for: Literal["checks", "repair", "person", "resolution", "leave_to_merge"] | None = None
+
+
+class PullChanged(Event, type="github.pull_request"):
+    pull: Pull
+
+
+class NoteAnswered(Event, type="github.note_answered"):
+    note: int
+
+
+class ReviewPosted(Event, type="github.review_posted"):
+    commit: str
+    notes: list[str]  # a digest of each, so that a later review does not repeat it

@@ -1,0 +1,117 @@
+"""Prices, what has been spent, and the caps on it. Days and months are UTC."""
+
+import re
+import time
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from sqlalchemy import Connection, Executable, Table, bindparam, func, select, update
+
+from cowhand import facts
+from cowhand.database import upsert_for
+from cowhand.errors import Failure
+from cowhand.log import Session, read_session
+from cowhand.schema import charges, sessions, spend
+from cowhand.settings import Price, Settings
+
+PRICES = {
+    "claude-opus-5-6": Price(input=4, output=20, cache_read=0.2),
+    "claude-opus-5-5": Price(input=4, output=20, cache_read=0.2),
+    "claude-sonnet-5-6": Price(input=2, output=10, cache_read=0.1),
+    "claude-fable-5-2": Price(input=8, output=40, cache_read=0.2),
+    "claude-haiku-5-5": Price(input=0.1, output=0.5, cache_read=0.01, long_prompt_tokens=100_000, long_prompt_factor=5),
+}
+CACHE_WRITE_FACTOR = 1.25
+PROMPT_TOKENS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+EVER = "ever"
+PAUSED_REASON = "The operator has paused all spending."
+
+
+class CapReached(Exception):
+    """The text says which cap, and how to go on."""
+
+
+class Paused(Exception):
+    pass
+
+
+def price_of(model: str, settings: Settings) -> Price:
+    prices = PRICES | settings.prices
+    without_platform = re.sub(r"^(\w+\.)*anthropic\.|@.*$", "", model)
+    if price := prices.get(model) or prices.get(without_platform):
+        return price
+    raise Failure(
+        "model",
+        f"The model {model} has no price, so no cap could hold.",
+        f"Choose one of {', '.join(prices)}, or have the operator add it to `COWHAND_PRICES`.",
+    )
+
+
+def cost_of(usage: Mapping[str, int], price: Price) -> float:
+    fresh, written, read = (usage.get(kind, 0) for kind in PROMPT_TOKENS)
+    dollars = (fresh + written * CACHE_WRITE_FACTOR) * price.input + read * price.cache_read
+    dollars += usage.get("output_tokens", 0) * price.output
+    is_long = price.long_prompt_tokens is not None and fresh + written + read > price.long_prompt_tokens
+    return dollars * (price.long_prompt_factor if is_long else 1) / 1e6
+
+
+def _scopes(session: Session) -> dict[str, str]:
+    repository = session.state.repository
+    return {
+        "installation": f"installation {repository.installation}",
+        "repository": f"repository {repository.key}",
+        "person": f"person {repository.installation}/{session.state.requester.lower()}",
+    }
+
+
+@cache
+def _add_to(table: Table, dialect: str) -> Executable:
+    insert = upsert_for(dialect, table)
+    total = {"dollars": table.c.dollars + insert.excluded.dollars}
+    return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=total)
+
+
+def charge(connection: Connection, session: Session, dollars: float) -> None:
+    today = time.strftime("%Y-%m-%d", time.gmtime())
+    rows: list[dict[str, Any]] = [{"scope": scope, "day": today} for scope in _scopes(session).values()]
+    rows += [{"scope": f"session {each}", "day": EVER} for each in session.lineage]
+    connection.execute(_add_to(spend, connection.dialect.name), [row | {"dollars": dollars} for row in rows])
+    use = {"day": today, "session_id": session.id, "person": session.state.requester, "dollars": dollars}
+    connection.execute(_add_to(charges, connection.dialect.name), use)
+
+
+_SPENT = select(func.coalesce(func.sum(spend.c.dollars), 0)).where(
+    spend.c.scope == bindparam("scope"), spend.c.day >= bindparam("since")
+)
+
+
+def spent_by(connection: Connection, session_id: str) -> float:
+    """By a session and its children."""
+    return float(connection.scalar(_SPENT, {"scope": f"session {session_id}", "since": EVER}) or 0)
+
+
+def check_caps(connection: Connection, session: Session, settings: Settings) -> None:
+    if facts.get(connection, facts.PAUSED):
+        raise Paused
+    budget = session.state.budget
+    if spent_by(connection, session.id) >= budget:
+        raise CapReached(f"This session has spent its ${budget:g}. To go on, comment `/cowhand budget {budget * 2:g}`.")
+    for ancestor in session.state.origin.ancestors:
+        if spent_by(connection, ancestor) >= read_session(connection, ancestor).state.budget:
+            raise CapReached("The session that delegated this task has spent its budget.")
+    for name, scope in _scopes(session).items():
+        for period, start, next_one in (("daily", "%Y-%m-%d", "tomorrow"), ("monthly", "%Y-%m", "next month")):
+            setting = f"{name}_{period}_cap"
+            if cap := getattr(settings, setting):
+                since = time.strftime(start, time.gmtime())
+                if (connection.scalar(_SPENT, {"scope": scope, "since": since}) or 0) >= cap:
+                    raise CapReached(
+                        f"This {name} has reached its {period} cap of ${cap:g}. Comment `/cowhand retry` "
+                        f"{next_one} (UTC), or once the operator has raised `COWHAND_{setting.upper()}`."
+                    )
+
+
+def resume_spending(connection: Connection) -> None:
+    facts.put(connection, facts.PAUSED, None)
+    connection.execute(update(sessions).where(sessions.c.wake_at > time.time()).values(wake_at=time.time()))

@@ -1,0 +1,146 @@
+"""The tables. A change here needs a migration in migrations/versions. Times are seconds since 1970."""
+
+from sqlalchemy import Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text, text
+
+metadata = MetaData()
+
+
+def _only_where(name: str, column: str, condition: str, unique: bool = False) -> Index:
+    where = text(condition)
+    return Index(name, *column.split(), unique=unique, sqlite_where=where, postgresql_where=where)
+
+
+facts = Table(
+    "facts",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("value", Text, nullable=False),
+)
+
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("created_at", Double, nullable=False, index=True),
+    Column("updated_at", Double, nullable=False),
+    Column("repository", Text, nullable=False, index=True),
+    Column("pool", Text, nullable=False),  # which workers may take it
+    Column("parent", Text, index=True),
+    Column("state", Text, nullable=False),
+    Column("name", Text, nullable=False),  # this and the next two repeat the state, for lists and reports
+    Column("status", Text, nullable=False),
+    Column("outcome", Text, nullable=False),
+    Column("position", Integer, nullable=False),
+    Column("last_input", Integer, nullable=False),
+    Column("cost", Double, nullable=False),
+    Column("wake_at", Double),  # null: nothing to do
+    Column("epoch", Integer, nullable=False),
+    Column("lease_until", Double, nullable=False),
+    Column("token_hash", Text),
+    Column("draft", Text),  # the reply that is streaming in, for whoever watches
+    Column("mirrored", Integer, nullable=False),
+    Column("report", Text),
+    _only_where("sessions_awake", "wake_at", "wake_at IS NOT NULL"),
+    _only_where("sessions_to_mirror", "id", "mirrored < position"),
+)
+
+events = Table(
+    "events",
+    metadata,
+    Column("session_id", Text, primary_key=True),
+    Column("position", Integer, primary_key=True),
+    Column("type", Text, nullable=False),
+    Column("version", Integer, nullable=False),
+    Column("at", Double, nullable=False),
+    Column("key", Text),  # what the event stands for, where that must be logged only once
+    Column("data", Text, nullable=False),
+    _only_where("events_once", "session_id key", "key IS NOT NULL", unique=True),
+)
+
+# The names under which a session is found: its issue and its pull requests.
+aliases = Table(
+    "aliases",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("session_id", Text, nullable=False, index=True),
+)
+
+# Sessions with an open pull request in a repository.
+watches = Table(
+    "watches",
+    metadata,
+    Column("repository", Text, primary_key=True),
+    Column("session_id", Text, primary_key=True),
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("payload", Text, nullable=False),
+    Column("result", Text),
+    Column("revision", Integer, nullable=False),
+    Column("attempts", Integer, nullable=False),
+    Column("due_at", Double),  # null: done
+    Column("lease", Text),
+    Column("lease_until", Double, nullable=False),
+    Column("updated_at", Double, nullable=False),
+    _only_where("jobs_due", "due_at", "due_at IS NOT NULL"),
+)
+
+paces = Table(
+    "paces",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("busy_until", Double, nullable=False),
+)
+
+sandboxes = Table(
+    "sandboxes",
+    metadata,
+    Column("handle", Text, primary_key=True),
+    Column("session_id", Text),  # null: a waiting copy
+    Column("epoch", Integer, nullable=False),
+    Column("created_at", Double, nullable=False),
+)
+
+checkpoints = Table(
+    "checkpoints",
+    metadata,
+    Column("session_id", Text, primary_key=True),
+    Column("place", Text, primary_key=True),  # hand and repository
+    Column("position", Integer, primary_key=True),
+    Column("covers", Integer, nullable=False),  # the last position at which the files were still the same
+    Column("size", Integer, nullable=False),
+    Column("bundle", LargeBinary, nullable=False),
+)
+
+# Running totals that caps are checked against.
+spend = Table(
+    "spend",
+    metadata,
+    Column("scope", Text, primary_key=True),
+    Column("day", Text, primary_key=True),
+    Column("dollars", Double, nullable=False),
+)
+
+# Who spent what, for reports.
+charges = Table(
+    "charges",
+    metadata,
+    Column("day", Text, primary_key=True),
+    Column("session_id", Text, primary_key=True),
+    Column("person", Text, primary_key=True),
+    Column("dollars", Double, nullable=False),
+)
+
+memories = Table(
+    "memories",
+    metadata,
+    Column("repository", Text, primary_key=True),
+    Column("path", Text, primary_key=True),
+    Column("repository_name", Text, nullable=False),
+    Column("text", Text, nullable=False),
+    Column("updated_at", Double, nullable=False),
+)

@@ -1,0 +1,114 @@
+"""What every long-running process needs: HTTP in and out, background loops, health and metrics."""
+
+import asyncio
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
+from contextlib import asynccontextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from sqlalchemy import select
+from sqlalchemy.exc import SQLAlchemyError
+
+from cowhand.database import Database
+from cowhand.errors import Layer, Misconfigured
+from cowhand.settings import Settings
+from cowhand.telemetry import record_error
+
+
+@asynccontextmanager
+async def serving(app: web.Application, host: str, port: int) -> AsyncIterator[str]:
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.3)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, host, port).start()
+        except OSError as error:
+            raise Misconfigured(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
+        yield f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}"
+    finally:
+        await runner.cleanup()
+
+
+@cache
+def tls_context(ca_file: Path | None) -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    if ca_file:
+        try:
+            context.load_verify_locations(ca_file)
+        except OSError as error:
+            raise Misconfigured(f"COWHAND_CA_FILE is not a readable PEM certificate: {error}") from None
+    return context
+
+
+def trusted_certificates(settings: Settings) -> str | None:
+    """The system's authorities and the company's, for programs that take one bundle."""
+    if settings.ca_file is None:
+        return None
+    system = ssl.get_default_verify_paths().cafile
+    return "\n".join(Path(path).read_text() for path in (system, settings.ca_file) if path)
+
+
+def outbound_http(settings: Settings) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(ssl=tls_context(settings.ca_file), limit=80),
+        timeout=aiohttp.ClientTimeout(sock_connect=10, sock_read=30),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        trust_env=True,
+    )
+
+
+@asynccontextmanager
+async def running(*loops: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    tasks = [asyncio.create_task(loop) for loop in loops]
+    try:
+        yield
+    finally:
+        await cancel(tasks)
+
+
+async def cancel(tasks: Iterable[asyncio.Task[Any]]) -> None:
+    tasks = list(tasks)
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def every(
+    seconds: float, work: Callable[[], Awaitable[object]], layer: Layer, sooner: asyncio.Event | None = None
+) -> None:
+    """Repeats `work` whatever it raises; setting `sooner` cuts the pause short."""
+    sooner = sooner or asyncio.Event()
+    while True:
+        sooner.clear()
+        try:
+            await work()
+        except Exception as error:
+            record_error("queue" if isinstance(error, SQLAlchemyError) else layer, error)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await sooner.wait()
+
+
+def health_route(database: Database) -> web.RouteDef:
+    async def health(_: web.Request) -> web.Response:
+        try:
+            await database.read(lambda connection: connection.scalar(select(1)))
+        except SQLAlchemyError:
+            return web.Response(status=503, text="The database does not answer.\n")
+        return web.Response(text="ok\n")
+
+    return web.get("/healthz", health)
+
+
+def internal_app(database: Database) -> web.Application:
+    async def metrics(_: web.Request) -> web.Response:
+        return web.Response(body=generate_latest(), headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    app = web.Application(client_max_size=8 * 2**20)
+    app.add_routes([health_route(database), web.get("/metrics", metrics)])
+    return app

@@ -1,0 +1,130 @@
+"""The operator's settings, from COWHAND_* variables. docs/settings.md describes each."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import BaseModel, BeforeValidator, Field, PositiveFloat, PositiveInt, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from cowhand.errors import Misconfigured
+
+
+def _split(value: object) -> object:
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+Words = Annotated[list[str], NoDecode, BeforeValidator(_split)]
+Port = Annotated[int, Field(ge=0, le=65535)]
+
+
+class Price(BaseModel, extra="forbid"):
+    """Dollars per million tokens."""
+
+    input: float = Field(ge=0)
+    output: float = Field(ge=0)
+    cache_read: float = Field(ge=0)
+    long_prompt_tokens: int | None = None
+    long_prompt_factor: float = 1
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="COWHAND_", env_ignore_empty=True)
+
+    home: Path = Field(default_factory=lambda: Path.home() / ".cowhand")
+    host: str = "127.0.0.1"
+    port: Port = 8080
+    internal_port: Port | None = None
+    public_url: str | None = None
+    gateway_url: Words = ["http://127.0.0.1:8081"]
+    database_url: SecretStr | None = None
+    redis_url: SecretStr | None = None
+
+    github_url: str = "https://github.com"
+    github_api_url: str | None = None
+    app_id: str | None = None
+    private_key_file: Path | None = None
+    webhook_secret: SecretStr | None = None
+    client_id: str | None = None
+    client_secret: SecretStr | None = None
+    api_key: SecretStr | None = None
+    vault_key_file: Path | None = None
+    catch_up_seconds: PositiveFloat = 60
+    checks_grace_seconds: PositiveFloat = 120
+    git_cache_mb: PositiveInt = 20_000
+
+    allowed_owners: Words = []
+    allowed_repositories: Words = []
+    allowed_teams: Words = []
+    allowed_hosts: Words | None = None
+    private_hosts: Words = []
+    protected_paths: Words = [".github/"]
+    hold: Literal["outsiders", "always", "never"] = "outsiders"
+
+    model: str = "claude-opus-5-6"
+    model_provider: Literal["anthropic", "bedrock", "vertex", "foundry"] = "anthropic"
+    model_idle_seconds: PositiveFloat = 300
+    context_window: PositiveInt = 1_000_000
+    prices: dict[str, Price] = {}
+    budget: PositiveFloat = 10
+    max_budget: PositiveFloat = 100
+    installation_daily_cap: PositiveFloat = 100
+    installation_monthly_cap: PositiveFloat | None = None
+    repository_daily_cap: PositiveFloat | None = None
+    repository_monthly_cap: PositiveFloat | None = None
+    person_daily_cap: PositiveFloat | None = None
+    person_monthly_cap: PositiveFloat | None = None
+
+    worker_sessions: PositiveInt = 16
+    repository_sessions: PositiveInt = 8
+    lease_seconds: PositiveFloat = 10
+
+    sandbox: Literal["docker", "bubblewrap"] | None = None
+    sandbox_image: str | None = None
+    sandbox_memory_mb: PositiveInt = 4096
+    sandbox_cpus: PositiveFloat = 2
+    sandbox_processes: PositiveInt = 1024
+    sandbox_disk_mb: PositiveInt = 20_000
+    sandbox_idle_seconds: PositiveFloat = 900
+    sandbox_env: dict[str, str] = {}
+    waiting_sandboxes: int = Field(4, ge=0)
+    snapshots: PositiveInt = 50
+    checkpoint_mb: PositiveInt = 50
+    ca_file: Path | None = None
+
+    @property
+    def database(self) -> str:
+        if self.database_url:
+            return self.database_url.get_secret_value()
+        return f"sqlite:///{self.home / 'cowhand.db'}"
+
+    @property
+    def api_url(self) -> str:
+        if self.github_api_url:
+            return self.github_api_url.rstrip("/")
+        web = urlsplit(self.github_url)
+        if web.netloc == "github.com" or web.netloc.endswith(".ghe.com"):
+            return f"{web.scheme}://api.{web.netloc}"
+        return f"{web.scheme}://{web.netloc}/api/v3"
+
+    @property
+    def graphql_url(self) -> str:
+        return self.api_url.removesuffix("/v3") + "/graphql"
+
+    def require(self, *names: str) -> None:
+        if missing := [f"COWHAND_{name.upper()}" for name in names if not getattr(self, name)]:
+            raise Misconfigured(f"Set {', '.join(missing)}. docs/settings.md says where each comes from.")
+
+
+def load_settings(**overrides: Any) -> Settings:
+    try:
+        settings = Settings(**overrides)
+    except ValidationError as error:
+        problems = (f"COWHAND_{str(each['loc'][0]).upper()}: {each['msg']}" for each in error.errors())
+        raise Misconfigured("\n".join(problems)) from None
+    except ValueError as error:
+        raise Misconfigured(f"{error}: it must be JSON.") from None
+    settings.home = settings.home.expanduser().resolve()
+    settings.github_url = settings.github_url.rstrip("/")
+    settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return settings

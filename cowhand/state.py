@@ -1,0 +1,133 @@
+"""A session's standing facts: a fold over its log, kept beside it so that nobody has to replay steps."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from cowhand import events as e
+from cowhand.config import Config
+from cowhand.grant import Grant, Repository
+
+
+class State(BaseModel):
+    origin: e.SessionCreated
+    grant: Grant
+    config: Config
+    latest: dict[str, int] = {}  # event type -> its last position, steps aside
+
+    status: Literal["queued", "running", "rescheduling", "idle"] = "idle"
+    stop_reason: e.StopReason | None = None
+    stopping: str | None = None
+
+    requester: str = ""
+    requested_at: float = 0
+    shown: dict[str, int] = {}
+    question: str | None = None
+    budget_override: float | None = None
+    allowed_hosts: list[str] = []
+    blocked_hosts: list[str] = []
+
+    read_outsider: bool = False
+    planning: bool = False
+    held: dict[str, str] = {}  # repository -> commit
+    approved: list[str] = []
+
+    sandboxes: dict[str, e.SandboxStarted] = {}
+    forked_from: str | None = None  # a branch
+    pushes: dict[str, e.Push] = {}
+    verified: e.Verified | None = None
+    pulls: dict[str, e.Pull] = {}
+    repairs: int = 0
+    replies: int = 0
+    reviewed: str | None = None
+    review_notes: list[str] = []
+
+    @property
+    def repository(self) -> Repository:
+        return self.grant.repositories[0]
+
+    @property
+    def place(self) -> str:
+        return self.repository.name + (f"#{self.origin.thread}" if self.origin.thread else "")
+
+    @property
+    def budget(self) -> float:
+        return self.budget_override or self.config.budget or 0
+
+    @property
+    def outcome(self) -> str:
+        states = {pull.state for pull in self.pulls.values() if pull.own}
+        if states:
+            return next((each for each in ("merged", "closed") if each in states), "open")
+        if self.status != "idle":
+            return "working"
+        if self.stop_reason != "end_turn":
+            return "unfinished"
+        return "reviewed" if self.reviewed else "pushed" if self.pushes else "answered"
+
+    def base_of(self, repository: Repository) -> str:
+        pull = self.pulls.get(repository.name)
+        return pull.base if pull else self.grant.base_of(repository)
+
+    def apply(self, event: e.Event) -> None:
+        self.latest[event.type] = event.position
+        if isinstance(event, e.Input) and self.status == "idle":
+            self.status = "queued"
+        match event:
+            case e.SessionConfigured():
+                if event.grant.commit != self.grant.commit and not self.repository.writable:
+                    self.sandboxes = {}  # a reviewer starts afresh on each commit
+                self.grant, self.config = event.grant, event.config
+            case e.SessionForked():
+                self.sandboxes, self.pushes, self.pulls, self.verified = {}, {}, {}, None
+                self.forked_from = event.branch
+            case e.UserMessage():
+                self._hear(event)
+            case e.UserInterrupt():
+                self.stopping = event.reason
+            case e.SystemMessage():
+                self.repairs += event.is_repair
+            case e.StatusRunning():
+                self.status, self.stop_reason = "running", None
+            case e.StatusRescheduled():
+                self.status = "rescheduling"
+            case e.StatusIdle():
+                self.status, self.stop_reason, self.stopping = "idle", event.stop_reason, None
+            case e.OutsiderRead():
+                self.read_outsider = True
+            case e.QuestionAsked():
+                self.question = event.question
+            case e.SandboxStarted():
+                self.sandboxes[event.hand] = event
+            case e.SandboxLost():
+                self.sandboxes.pop(event.hand, None)
+            case e.HostBlocked():
+                self.blocked_hosts.append(event.host)
+            case e.PushHeld():
+                self.held[event.repository] = event.commit
+            case e.Pushed():
+                self.pushes[event.push.repository] = event.push
+                self.held.pop(event.push.repository, None)
+            case e.Verified():
+                self.verified = event
+            case e.PullChanged():
+                self.pulls[event.pull.repository] = event.pull
+            case e.NoteAnswered():
+                self.replies += 1
+            case e.ReviewPosted():
+                self.reviewed = event.commit
+                self.review_notes += event.notes
+
+    def _hear(self, message: e.UserMessage) -> None:
+        self.requester = message.author
+        self.requested_at = max(self.requested_at, message.sent_at or message.at)
+        self.question, self.held, self.blocked_hosts = None, {}, []
+        self.repairs = self.replies = 0
+        self.read_outsider |= message.quotes_outsider
+        self.planning |= message.plan_only
+        self.budget_override = message.budget or self.budget_override
+        self.shown |= {name: max(last, self.shown.get(name, 0)) for name, last in message.shown.items()}
+        if message.approves is not None:
+            self.planning, self.approved = False, message.approves
+        if message.allows_host:
+            self.allowed_hosts.append(message.allows_host)

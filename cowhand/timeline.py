@@ -1,0 +1,78 @@
+"""Events as text, for people in a terminal and for the model's `recall`."""
+
+import json
+import re
+
+from cowhand import events as e
+
+WIDTH = 160
+
+
+def call_text(call: e.ToolUse) -> str:
+    """The part of a call that says most about it."""
+    parts = [call.input.get(key) for key in ("command", "path", "title", "query", "task", "question", "number")]
+    return " ".join(str(part) for part in parts if part is not None)
+
+
+def full_text(event: e.Event) -> str:
+    match event:
+        case e.UserMessage() | e.SystemMessage() | e.Notice():
+            return event.text
+        case e.AgentMessage():
+            return event.text
+        case e.ToolUse():
+            return "\n".join([event.name, *(f"{key}: {value}" for key, value in event.input.items())])
+        case e.ToolResult():
+            return event.content
+        case e.PushHeld():
+            return f"{event.repository} {event.commit}\n{event.diff}"
+        case e.AgentPrompt():
+            return event.system
+    return json.dumps(event.model_dump(exclude_defaults=True), ensure_ascii=False)
+
+
+def gist(event: e.Event) -> str:
+    match event:
+        case e.SessionCreated():
+            return event.title
+        case e.SessionConfigured():
+            return f"{event.grant.repositories[0].name}, branch {event.grant.branch}"
+        case e.UserMessage():
+            return f"{event.author}: {event.summary or event.text}"
+        case e.SystemMessage():
+            return event.summary or event.text
+        case e.AgentPrompt():
+            return ", ".join(tool["name"] for tool in event.tools)
+        case e.AgentMessage():
+            return f"(dropped: {event.stop_reason})" if event.discarded else event.text
+        case e.ToolUse():
+            return f"{event.name} {call_text(event)}"
+        case e.SandboxStarted():
+            return f"{event.provider}, from {event.source}, in {event.seconds:.1f} s"
+        case e.Pushed():
+            return f"{event.push.commit[:7]} to {event.push.repository}"
+        case e.PullChanged():
+            return f"#{event.pull.number} {event.pull.title} ({event.pull.state})"
+        case e.StatusRunning():
+            return f"on {event.worker}"
+        case e.StatusRescheduled():
+            return event.reason
+        case e.StatusIdle():
+            return f"{event.stop_reason} {event.detail}"
+        case e.SessionError():
+            return f"{event.layer}: {event.message} {event.next_step}"
+    return full_text(event)
+
+
+def printable(text: str) -> str:
+    """A terminal would obey control characters in people's or the model's text."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", "\ufffd", text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, width: int = WIDTH) -> str:
+    line = printable(" ".join(text[: width * 8].split()))
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def describe(event: e.Event) -> str:
+    return f"{event.position} {event.type}: {one_line(gist(event))}"

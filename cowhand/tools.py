@@ -1,0 +1,150 @@
+"""The built-in tools as the model sees them. Each docstring and description here is a prompt."""
+
+import inspect
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import BaseModel, Field, ValidationError
+
+from cowhand.errors import ToolError
+
+
+class Tool(BaseModel):
+    name: ClassVar[str]
+
+    @classmethod
+    def definition(cls) -> dict[str, Any]:
+        schema = cls.model_json_schema()
+        description = " ".join(inspect.cleandoc(schema.pop("description")).split())
+        return {"name": cls.name, "description": description, "input_schema": _lean(schema)}
+
+    @classmethod
+    def parse(cls, input: object) -> Self:
+        try:
+            return cls.model_validate(input)
+        except ValidationError as error:
+            problems = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
+            raise ToolError(f"The input to {cls.name} is wrong. {'; '.join(problems)}.") from None
+
+
+def _lean(schema: Any) -> Any:
+    """Leaves out what pydantic adds and the model would pay for in every request."""
+    if not isinstance(schema, dict):
+        return schema
+    if "anyOf" in schema:
+        schema = schema.pop("anyOf")[0] | schema
+    return {
+        key: _lean(value)
+        for key, value in schema.items()
+        if value is not None and not (key == "title" and isinstance(value, str))
+    }
+
+
+class Bash(Tool):
+    """Run a command in the sandbox, starting in the repository. Each call is a fresh shell with no
+    terminal, so `cd` and variables do not carry over; files and background processes (`server &`) do.
+    """
+
+    name = "bash"
+    command: str
+    timeout: int = Field(600, ge=1, le=3600, description="Seconds.")
+
+
+class Editor(Tool):
+    """View, create and edit files. Paths may be relative to the repository. `view` numbers the lines of a
+    file or lists a directory. `str_replace` needs old_str to match exactly once. `insert` adds text after
+    insert_line (0 is the top).
+    """
+
+    name = "str_replace_based_edit_tool"
+    command: Literal["view", "create", "str_replace", "insert"]
+    path: str
+    view_range: list[int] | None = Field(None, description="First and last line; -1 is the end.")
+    file_text: str | None = None
+    old_str: str | None = None
+    new_str: str | None = None
+    insert_line: int | None = None
+    insert_text: str | None = None
+
+
+class OpenPullRequest(Tool):
+    """Push your commits and open a pull request for your branch, or rewrite the title and body of the one
+    that is open. Commit first. The line that closes the issue is added for you.
+    """
+
+    name = "open_pull_request"
+    title: str = Field(min_length=1, max_length=250)
+    body: str = ""
+    base: str | None = Field(None, description="Only if you were asked for another base branch.")
+    repository: str | None = Field(None, description="owner/name, for one of the further repositories.")
+
+
+class ReadThread(Tool):
+    """Read an issue or pull request of this repository with its comments. If it holds an outsider's
+    text, your pushes may need a writer's approval from then on.
+    """
+
+    name = "read_thread"
+    number: int = Field(ge=1, lt=2**31)
+
+
+class ReplyToNote(Tool):
+    """Answer an inline review note in its own thread, once. Push first; resolve only a note you fixed."""
+
+    name = "reply_to_note"
+    note: int = Field(ge=1)
+    body: str = Field(min_length=1)
+    resolve: bool = False
+
+
+class Note(BaseModel):
+    path: str
+    line: int = Field(description="The line in the new file; the last one of a range.")
+    start_line: int | None = None
+    side: Literal["RIGHT", "LEFT"] = Field("RIGHT", description="LEFT for a deleted line, by its old number.")
+    body: str = Field(min_length=1)
+    suggestion: str | None = Field(None, description="Code to replace exactly those lines.")
+
+
+class SubmitReview(Tool):
+    """Post one review of the pull request, with all its inline notes. Call it once."""
+
+    name = "submit_review"
+    body: str = Field(min_length=1)
+    notes: list[Note] = Field([], max_length=50)
+
+
+class Ask(Tool):
+    """Put a question in the thread and sleep until a writer answers. Only for a choice that you cannot
+    make yourself and that would be costly to get wrong.
+    """
+
+    name = "ask"
+    question: str = Field(min_length=1, max_length=10_000)
+
+
+class Recall(Tool):
+    """Look back through this session's whole log, which keeps what your context has lost or cut. Give
+    `query` to search, `start` and `stop` to read events by position, or `before` for the events that led
+    up to one. `start` alone reads that event in full, from `offset`.
+    """
+
+    name = "recall"
+    query: str | None = Field(None, min_length=1, description="Plain text; letter case is ignored.")
+    start: int | None = Field(None, ge=0, lt=2**30)
+    stop: int | None = Field(None, ge=0, lt=2**30, description="The last position, included.")
+    before: int | None = Field(None, ge=0, lt=2**30)
+    offset: int = Field(0, ge=0, description="In characters.")
+
+
+class Memory(Tool):
+    """Notes on this repository that later sessions and the team can read. Keep what is lasting and not in
+    the repository itself, such as how a tricky test is run. `view` without a path lists them. `create`
+    also overwrites.
+    """
+
+    name = "memory"
+    command: Literal["view", "create", "str_replace", "delete"]
+    path: str = ""
+    file_text: str = ""
+    old_str: str = ""
+    new_str: str = ""
