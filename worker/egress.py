@@ -149,9 +149,7 @@ def choose_upstream(upstream: Mapping[str, str], target: Target, addresses: list
     return proxy
 
 
-def _check_addresses(
-    policy: Policy, target: Target, found: list[str], allowed: list[str], is_proxied: bool
-) -> None:
+def _check_addresses(policy: Policy, target: Target, found: list[str], allowed: list[str], is_proxied: bool) -> None:
     if not found and not is_proxied:
         raise Refusal(502, f"Could not find the address of {target.host}")
     if not found and not unresolved_allowed(policy, target.host, target.port):
@@ -251,9 +249,7 @@ async def _tunnel(client: Peer, server: Peer, target: Target, proxy: SplitResult
             copy.cancel()
 
 
-async def _forward(
-    client: Peer, server: Peer, target: Target, proxy: SplitResult | None, request: h11.Request
-) -> None:
+async def _forward(client: Peer, server: Peer, target: Target, proxy: SplitResult | None, request: h11.Request) -> None:
     async def upload() -> None:
         # A server may answer, and stop reading, before the body is all sent.
         with suppress(OSError, h11.ProtocolError):
@@ -278,9 +274,7 @@ async def _forward(
         if credentials and status >= 400:
             # A proxy's error page may quote the request, credentials and all.
             raise Refusal(status, f"{target.name} or the operator's proxy answered {status}")
-        await client.send(
-            h11.Response(status_code=status, reason=response.reason, headers=_end_to_end(response))
-        )
+        await client.send(h11.Response(status_code=status, reason=response.reason, headers=_end_to_end(response)))
         await server.copy_body_to(client)
     finally:
         uploading.cancel()

@@ -107,9 +107,7 @@ def infer(blobs: Mapping[str, str], contents: Mapping[str, bytes], has_images: b
     )
 
 
-def _plan_projects(
-    plan: Plan, paths: Collection[str], contents: Mapping[str, bytes], has_images: bool
-) -> None:
+def _plan_projects(plan: Plan, paths: Collection[str], contents: Mapping[str, bytes], has_images: bool) -> None:
     projects = _find_projects(paths)
     picks_image = has_images and not plan.image
     if not projects:
@@ -152,6 +150,4 @@ def _find_projects(paths: Collection[str]) -> list[tuple[Language, str]]:
         for directory in [""] if "" in directories else sorted(directories):
             if not NOT_A_PROJECT.fullmatch(directory):
                 projects.append((language, directory))
-    return sorted(
-        projects, key=lambda each: (each[1] != "", -sum(map(extensions.__getitem__, each[0].extensions)))
-    )
+    return sorted(projects, key=lambda each: (each[1] != "", -sum(map(extensions.__getitem__, each[0].extensions))))

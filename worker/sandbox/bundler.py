@@ -124,8 +124,7 @@ class Survey(Repository):
         super().__init__(directory)
         self.git_directory, self.common_directory = self.git_directories()
         self.refs = dict(
-            line.split(" ")
-            for line in self.git("for-each-ref", "--format=%(refname) %(objectname)").split("\n")[:-1]
+            line.split(" ") for line in self.git("for-each-ref", "--format=%(refname) %(objectname)").split("\n")[:-1]
         )
         self.branches = {name: commit for name, commit in self.refs.items() if name.startswith("refs/heads/")}
         self.kind, self.base = self.find_base(base_ref, outer)
@@ -158,9 +157,7 @@ class Survey(Repository):
                 return "copy", [commit]  # a linked work tree or a second clone
             name = os.path.relpath(self.directory, outer.directory)
             if (pinned := outer.find(f"{commit}:{name}")) and self.find(f"{pinned}^{{commit}}"):
-                pushed = [
-                    commit for ref, commit in self.refs.items() if ref.startswith("refs/remotes/origin/")
-                ]
+                pushed = [commit for ref, commit in self.refs.items() if ref.startswith("refs/remotes/origin/")]
                 return "submodule", [pinned, *pushed]
         return "unrelated", []
 
@@ -240,9 +237,7 @@ class Survey(Repository):
         ]
         nested = [each.fingerprint() for each in self.nested.values()]
         config = read_text(os.path.join(self.common_directory, "config"))
-        return hashlib.sha256(
-            repr((self.state(), stamps, nested, config, self.left_out)).encode()
-        ).hexdigest()
+        return hashlib.sha256(repr((self.state(), stamps, nested, config, self.left_out)).encode()).hexdigest()
 
     def tips(self) -> list[str]:
         in_progress = [read_text(self.git_files[name]) for name in IN_PROGRESS if name in self.git_files]
@@ -257,12 +252,8 @@ class Survey(Repository):
         revisions = "".join(f"{each}\n" for each in (*self.tips(), *(f"^{commit}" for commit in self.base)))
         objects = self.git("rev-list", "--objects", "--stdin", feed=revisions)
         objects += "".join(f"{blob} {name.splitlines()[0]}\n" for blob, name in self.staged_blobs().items())
-        listed = self.git(
-            "cat-file", "--batch-check=%(objecttype) %(objectname) %(objectsize) %(rest)", feed=objects
-        )
-        return [
-            (blob, int(size), name) for blob, size, name in re.findall(r"(?m)^blob (\w+) (\d+) (.*)", listed)
-        ]
+        listed = self.git("cat-file", "--batch-check=%(objecttype) %(objectname) %(objectsize) %(rest)", feed=objects)
+        return [(blob, int(size), name) for blob, size, name in re.findall(r"(?m)^blob (\w+) (\d+) (.*)", listed)]
 
     def unpushed_lfs_objects(self) -> dict[str, tuple[str, str]]:
         """For each, by its name in the git directory: its path, and the file whose content it is."""
@@ -422,9 +413,7 @@ class Restoration(Repository):
     def restore_refs(self) -> None:
         branches = self.state["branches"]
         existing = self.git("for-each-ref", "--format=%(refname)", "refs/heads").split("\n")[:-1]
-        self.git(
-            "update-ref", "--stdin", feed="".join(f"delete {ref}\n" for ref in {*existing} - {*branches})
-        )
+        self.git("update-ref", "--stdin", feed="".join(f"delete {ref}\n" for ref in {*existing} - {*branches}))
         self.git("update-ref", "--stdin", feed="".join(f"update {ref} {branches[ref]}\n" for ref in branches))
         if self.state["branch"]:
             self.git("symbolic-ref", "HEAD", self.state["branch"])

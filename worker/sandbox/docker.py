@@ -127,9 +127,7 @@ class DockerProvider:
             labels = {"Labels": {DEPLOYMENT_LABEL: self._deployment, SNAPSHOT_LABEL: key}}
             tag = launch.safe_name(key)
             # A pause would look like a frozen resident to the link.
-            self._api.commit(
-                self._container(handle), self._snapshot_repository, tag, pause=False, conf=labels
-            )
+            self._api.commit(self._container(handle), self._snapshot_repository, tag, pause=False, conf=labels)
             for image in replaced:
                 self._remove_if_untagged(image)
             self._prune()

@@ -68,9 +68,7 @@ async def from_engine(engine: socket.socket, far: socket.socket) -> None:
     while data := await when_ready(engine.recv, CHUNK, engine, loop.add_reader, loop.remove_reader):
         buffer += data
         payloads = bytearray()
-        while len(buffer) >= HEADER.size and len(buffer) >= (
-            end := HEADER.size + HEADER.unpack_from(buffer)[1]
-        ):
+        while len(buffer) >= HEADER.size and len(buffer) >= (end := HEADER.size + HEADER.unpack_from(buffer)[1]):
             payloads += buffer[HEADER.size : end]
             del buffer[:end]
         await loop.sock_sendall(far, payloads)

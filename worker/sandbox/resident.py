@@ -466,9 +466,7 @@ def processes() -> list[Process]:
     for pid in process_ids():
         fields = read_proc(pid, "stat").rpartition(b")")[2].split()
         if fields and fields[1] != b"0":
-            found.append(
-                Process(pid, int(fields[1]), int(fields[3]), int(fields[17]), int(fields[21]) * PAGE)
-            )
+            found.append(Process(pid, int(fields[1]), int(fields[3]), int(fields[17]), int(fields[21]) * PAGE))
     return found
 
 
@@ -578,9 +576,7 @@ class Limits:
 
     def written(self) -> int:
         files = itertools.chain(files_under(self.writable), deleted_open_files())
-        return sum(
-            {each.st_ino: each.st_blocks * 512 for each in files if each.st_ctime > self.started}.values()
-        )
+        return sum({each.st_ino: each.st_blocks * 512 for each in files if each.st_ctime > self.started}.values())
 
     async def check_disk(self, when_due: bool = True) -> None:
         """Walking is dear, so it waits until the whole file system has lost as much as we have left.
@@ -744,9 +740,7 @@ class Resident:
 
     async def on_edit(self, channel: Channel, call_id: str, arguments: dict[str, Any], cwd: str) -> Reply:
         loop = asyncio.get_running_loop()
-        return await self.once(
-            call_id, lambda: loop.run_in_executor(self.editor, edit, arguments, usable(cwd))
-        )
+        return await self.once(call_id, lambda: loop.run_in_executor(self.editor, edit, arguments, usable(cwd)))
 
     async def on_interrupt(self, channel: Channel, call_id: str | None) -> Reply:
         await asyncio.sleep(0)  # a command sent just before this is one turn of the loop from starting
@@ -799,9 +793,7 @@ class Resident:
             self.calls[oldest] = None
             self.remembered_size -= size
 
-    async def run(
-        self, call_id: str | None, script: str, cwd: str, env: dict[str, str], timeout: float
-    ) -> Result:
+    async def run(self, call_id: str | None, script: str, cwd: str, env: dict[str, str], timeout: float) -> Result:
         loop = asyncio.get_running_loop()
         breaches_before = self.limits.breaches()
         ours, theirs = socket.socketpair()
@@ -860,9 +852,7 @@ class Resident:
         with contextlib.suppress(ChildProcessError):
             while child := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG):
                 if command := self.commands.pop(child.si_pid, None):
-                    command.process.returncode = child.si_status + (
-                        0 if child.si_code == os.CLD_EXITED else 128
-                    )
+                    command.process.returncode = child.si_status + (0 if child.si_code == os.CLD_EXITED else 128)
                     command.exited.set()
 
 

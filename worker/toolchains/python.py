@@ -27,9 +27,7 @@ def plan_python(project: Project) -> None:
     project.plan.path.append(f"{venv}/bin")
     project.plan.agent_env["VIRTUAL_ENV"] = venv
     install = f'"{venv}/bin/python" -m pip install'
-    if project.has("uv.lock") or (
-        "uv" in tools and "project" in pyproject and not project.has("poetry.lock")
-    ):
+    if project.has("uv.lock") or ("uv" in tools and "project" in pyproject and not project.has("poetry.lock")):
         installer, install = "uv", f'uv pip install --python "{venv}"'
         _use_uv(project, pyproject, venv)
     elif project.has("poetry.lock") or "poetry" in tools:
@@ -90,9 +88,7 @@ def _use_pip(project: Project, pyproject: dict[str, Any], venv: str, install: st
         command = f"{install} -e {shlex.quote('.[' + ','.join(extras) + ']' if extras else '.')}"
         # An application may list its dependencies in pyproject.toml and yet not build as a package.
         listed = lookup(pyproject, list, "project", "dependencies") + [
-            each
-            for name in extras
-            for each in lookup(pyproject, list, "project", "optional-dependencies", name)
+            each for name in extras for each in lookup(pyproject, list, "project", "optional-dependencies", name)
         ]
         if listed and "build-system" not in pyproject:
             command += f" || {install} -- {shlex.join(map(str, listed))}"

@@ -1,0 +1,111 @@
+"""The worker's side of the gateway. Its only key is the session token."""
+
+import asyncio
+import random
+from typing import Any
+
+import aiohttp
+from aiohttp import web
+from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, wait_exponential
+from yarl import URL
+
+from cowhand.errors import Failure, ToolError
+from cowhand.leases import Lease
+from cowhand.log import LeaseLost
+from cowhand.telemetry import record_error
+
+PATIENCE_SECONDS = 60
+REQUEST_HEADERS = ("Accept", "Content-Type", "Content-Encoding", "Git-Protocol")
+RESPONSE_HEADERS = ("Content-Type", "Content-Encoding", "Content-Length")
+BUFFERED_BYTES = 2**20 + 2**16
+
+
+class Unavailable(Exception):
+    """The gateway, or what lies behind it, may answer if asked again."""
+
+
+def _retrying(*kinds: type[Exception]) -> AsyncRetrying:
+    return AsyncRetrying(
+        retry=retry_if_exception_type(kinds),
+        wait=wait_exponential(0.05, max=3),
+        stop=stop_after_delay(PATIENCE_SECONDS),
+        reraise=True,
+    )
+
+
+class Gateway:
+    def __init__(self, urls: list[str]) -> None:
+        self.urls = [url.rstrip("/") for url in urls]
+        self.http = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            timeout=aiohttp.ClientTimeout(sock_connect=5, sock_read=900),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            auto_decompress=False,
+            skip_auto_headers=["Accept-Encoding"],
+        )
+
+    def url(self, path: str) -> URL:
+        return URL(random.choice(self.urls) + path, encoded=True)
+
+    async def ask(self, lease: Lease, path: str, body: object = None, *, repeatable: bool = True) -> Any:
+        """A request that is not `repeatable` is tried again only if it cannot have arrived."""
+        failures = (aiohttp.ClientError, TimeoutError, Unavailable)
+        retrying = _retrying(*failures) if repeatable else _retrying(aiohttp.ClientConnectorError)
+        try:
+            return await retrying(self._post, lease, path, body)
+        except Unavailable as error:
+            raise ToolError(f"{error} Try again in a little while.") from error
+        except aiohttp.ClientConnectorError as error:
+            remedy = "Have the operator check the bot and `COWHAND_GATEWAY_URL`, then `/cowhand retry`."
+            raise Failure("gateway", "The worker cannot reach the gateway.", remedy) from error
+        except failures as error:
+            record_error("gateway", error)
+            raise ToolError("Outcome unknown: the gateway stopped answering during this call.") from error
+
+    async def _post(self, lease: Lease, path: str, body: object) -> Any:
+        async with self.http.post(self.url(path), json=body, headers=_authorization(lease)) as response:
+            if response.status == 401:
+                raise LeaseLost
+            if response.status >= 500:
+                raise Unavailable(await response.text())
+            if response.status >= 400:
+                raise ToolError(await response.text())
+            return await response.json()
+
+    async def relay(self, lease: Lease, request: web.BaseRequest, path: str) -> web.StreamResponse:
+        """Passes a sandbox's request on to `path`, which the caller has checked."""
+        headers = {name: request.headers[name] for name in REQUEST_HEADERS if name in request.headers}
+        headers |= _authorization(lease) | {"X-Forwarded-Host": request.host}
+        # A small body is kept, so that a bot that dies under it costs only a retry. A push that is sent
+        # twice is harmless: the gateway sees that the branch is there already.
+        is_small = not request.body_exists or (request.content_length or BUFFERED_BYTES) < BUFFERED_BYTES
+        body = await request.content.read() if is_small else request.content
+
+        async def send() -> aiohttp.ClientResponse:
+            answer = await self.http.request(
+                request.method, self.url(path), headers=headers, data=body or None, allow_redirects=False
+            )
+            if is_small and answer.status == 503:
+                raise Unavailable(await answer.text())
+            return answer
+
+        kinds = (aiohttp.ClientConnectionError, Unavailable) if is_small else (aiohttp.ClientConnectorError,)
+        try:
+            answer: aiohttp.ClientResponse = await _retrying(*kinds)(send)
+        except (aiohttp.ClientError, TimeoutError, Unavailable) as error:
+            record_error("gateway", error)
+            return web.Response(status=502, text=str(error) if isinstance(error, Unavailable) else "No gateway.")
+        async with answer:
+            kept = {name: answer.headers[name] for name in RESPONSE_HEADERS if name in answer.headers}
+            response = web.StreamResponse(status=answer.status, headers=kept)
+            try:
+                await response.prepare(request)
+                async for chunk in answer.content.iter_any():
+                    await response.write(chunk)
+            except (aiohttp.ClientError, ConnectionError, TimeoutError):
+                raise asyncio.CancelledError from None  # cuts the connection, so git sees that it failed
+            return response
+
+
+def _authorization(lease: Lease) -> dict[str, str]:
+    return {"Authorization": f"Bearer {lease.token}"}

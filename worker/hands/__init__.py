@@ -1,0 +1,75 @@
+"""Routes each tool call to the hand that offers it, and logs the result."""
+
+import time
+from functools import cache
+from importlib.metadata import entry_points
+
+from sqlalchemy.exc import SQLAlchemyError
+
+from cowhand import events as e
+from cowhand.errors import Failure, ToolError
+from cowhand.log import LeaseLost
+from cowhand.telemetry import SECONDS, record_error
+from worker.hands.base import Hand, current_call
+from worker.hands.github import AskHand, GitHubHand
+from worker.hands.memory import MemoryHand
+from worker.hands.recall import RecallHand
+from worker.hands.shell import ShellHand
+from worker.session import LeasedSession, Park
+
+__all__ = ["Hand", "Hands"]
+
+
+@cache
+def _installed() -> dict[str, type[Hand]]:
+    return {entry.name: entry.load() for entry in entry_points(group="cowhand.hands")}
+
+
+class Hands:
+    def __init__(self, session: LeasedSession) -> None:
+        self.session = session
+        shell = ShellHand(session)
+        chosen = [kind for name, kind in _installed().items() if name in session.state.config.hands]
+        kinds: list[type[Hand]] = [AskHand, RecallHand, MemoryHand, *chosen]
+        self._hands = [shell, GitHubHand(session, shell), *(kind(session) for kind in kinds)]
+
+    async def definitions(self) -> list[e.Json]:
+        return [definition for hand in self._hands for definition in await hand.definitions()]
+
+    async def answer(self, call: e.ToolUse, resumed: bool = False) -> e.ToolResult:
+        """`call` is in the log already. It is `resumed` if an earlier worker may have started it."""
+        started, is_error = time.monotonic(), True
+        current_call.set(call)
+        try:
+            hand = next((each for each in self._hands if each.offers(call.name)), None)
+            if hand is None:
+                raise ToolError(f"There is no tool called {call.name}.")
+            content, is_error = await (hand.collect if resumed else hand.execute)(call.name, call.input), False
+        except ToolError as error:
+            content = str(error)
+        except (Failure, Park, LeaseLost, SQLAlchemyError):
+            raise
+        except Exception as error:
+            record_error("harness", error)
+            content = f"The tool broke with {type(error).__name__}."
+        seconds = time.monotonic() - started
+        SECONDS.labels("tool").observe(seconds)
+        result = e.ToolResult(tool_use_id=call.id, content=content, is_error=is_error, seconds=seconds)
+        await self.session.emit(result)
+        return result
+
+    async def interrupt(self) -> None:
+        for hand in self._hands:
+            await hand.interrupt()
+
+    async def finish(self) -> None:
+        for hand in self._hands:
+            await hand.finish()
+
+    async def rest(self) -> None:
+        for hand in self._hands:
+            await hand.rest()
+
+    async def close(self) -> None:
+        for hand in self._hands:
+            await hand.close()

@@ -1,0 +1,58 @@
+from contextvars import ContextVar
+from functools import cache
+
+from cowhand import events as e
+from cowhand.errors import ToolError
+from cowhand.tools import Tool
+from worker.session import LeasedSession
+
+OUTCOME_UNKNOWN = "Outcome unknown: this call was cut off, and may or may not have taken effect. Check first."
+
+current_call: ContextVar[e.ToolUse] = ContextVar("current_call")
+
+
+@cache
+def _definition(tool: type[Tool]) -> e.Json:
+    return tool.definition()
+
+
+class Hand:
+    """Something that the agent can act with. One is made for each lease, so making it must be cheap."""
+
+    tools: tuple[type[Tool], ...] = ()
+
+    def __init__(self, session: LeasedSession) -> None:
+        self.session = session
+
+    async def definitions(self) -> list[e.Json]:
+        return [_definition(tool) for tool in self.tools]
+
+    def offers(self, name: str) -> bool:
+        return any(tool.name == name for tool in self.tools)
+
+    async def execute(self, name: str, input: e.Json) -> str:
+        """Raise ToolError for a failure that the model should read."""
+        raise NotImplementedError
+
+    async def collect(self, name: str, input: e.Json) -> str:
+        """In place of execute(), when an earlier worker may have started the call. Never do it twice."""
+        raise ToolError(OUTCOME_UNKNOWN)
+
+    async def interrupt(self) -> None:
+        """A person has stopped the session."""
+
+    async def finish(self) -> None:
+        """The harness has returned."""
+
+    async def rest(self) -> None:
+        """The turn is about to end, for whatever reason."""
+
+    async def close(self) -> None:
+        """The lease is over, or this worker is."""
+
+
+class RepeatableHand(Hand):
+    """For calls that are safe to make again."""
+
+    async def collect(self, name: str, input: e.Json) -> str:
+        return await self.execute(name, input)

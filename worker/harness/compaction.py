@@ -1,0 +1,64 @@
+"""Ways to replace a full context. Each gives up by returning None, and the last needs no model."""
+
+from collections.abc import Awaitable, Callable
+
+from cowhand import events as e
+from cowhand.errors import Failure
+from cowhand.timeline import describe
+from worker.harness.context import Context, cut, text_block
+from worker.harness.model import PromptTooLong, StaleThinking
+from worker.prompts import prompt
+from worker.session import LeasedSession
+
+Compactor = Callable[[LeasedSession, Context], Awaitable[e.ContextCompacted | None]]
+OUTLINE_STEPS = 30
+
+
+async def by_the_api(session: LeasedSession, context: Context) -> e.ContextCompacted | None:
+    if session.settings.model_provider == "bedrock":
+        return None
+    compaction = {"type": "summarize", "instructions": prompt("summarise")}
+    reply = await _ask(session, context, context.request(context.answered), compaction=compaction)
+    if not reply or not reply.content or not reply.content[0].get("signature"):
+        return None
+    if (block := reply.content[0])["type"] != "compaction":
+        return None
+    return e.ContextCompacted(method="api", block=block, text=_text(context), read=context.answered)
+
+
+async def by_summary(session: LeasedSession, context: Context) -> e.ContextCompacted | None:
+    ask = {"role": "user", "content": [text_block(prompt("summarise"))]}
+    messages = [*context.request(context.answered), ask]
+    reply = await _ask(session, context, messages, tool_choice={"type": "none"})
+    if not reply or reply.discarded or not reply.text:
+        return None
+    return e.ContextCompacted(method="summary", text=_text(context, summary=reply.text), read=context.answered)
+
+
+async def by_outline(session: LeasedSession, context: Context) -> e.ContextCompacted:
+    log, limit = session.log, context.prompt.output_limit
+    asked = await log.get_events(session.id, 1, context.answered + 1, [e.UserMessage, e.SystemMessage])
+    requests = [
+        (each.position, cut(each.text, limit // 4, each.position))
+        for each in asked[:1] + asked[1:][-3:]
+        if isinstance(each, e.UserMessage | e.SystemMessage)
+    ]
+    latest = await log.get_events(session.id, context.position - OUTLINE_STEPS * 3, context.position + 1)
+    steps = [describe(each) for each in latest if isinstance(each, e.ToolUse | e.ToolResult)][-OUTLINE_STEPS:]
+    text = _text(context, requests=requests, steps=steps)
+    return e.ContextCompacted(method="outline", text=text, read=context.answered)
+
+
+def _text(context: Context, **parts: object) -> str:
+    return prompt("compacted", **{"position": context.position, "summary": "", "requests": []} | parts)
+
+
+async def _ask(
+    session: LeasedSession, context: Context, messages: list[e.Json], **options: object
+) -> e.AgentMessage | None:
+    try:
+        reply = await session.runtime.model.ask(session, context, messages, **options)
+    except (Failure, PromptTooLong, StaleThinking):
+        return None
+    await session.emit(e.Charge(model=reply.model, usage=reply.usage, cost=reply.cost, seconds=reply.seconds))
+    return reply

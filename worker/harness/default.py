@@ -1,0 +1,79 @@
+"""The default loop: read new input, check the budget, ask the model, log, run tools, log."""
+
+from collections.abc import Sequence
+
+from cowhand import events as e
+from cowhand import memory
+from cowhand.errors import Failure
+from worker.hands import Hands
+from worker.harness.compaction import Compactor, by_outline, by_summary, by_the_api
+from worker.harness.context import Context
+from worker.harness.model import PromptTooLong, StaleThinking
+from worker.harness.replies import consequences, refuse_a_rut
+from worker.prompts import prompt
+from worker.session import LeasedSession
+
+
+class DefaultHarness:
+    template = "system"
+    output_limit = 24_000  # characters of a tool's output that the model is shown
+    compact_at = 0.7  # of the window
+    compactors: Sequence[Compactor] = (by_the_api, by_summary, by_outline)
+
+    async def run(self, session: LeasedSession, hands: Hands) -> None:
+        if e.AgentPrompt.type not in session.state.latest:
+            await session.emit(await self.write_prompt(session, hands))
+        session.news()
+        context = await Context.load(session.log, session.id, session.state.latest, session.read)
+        if context.open_calls:
+            await hands.answer(context.open_calls[0], resumed=True)
+        while True:
+            context.add(session.news())
+            if context.open_calls:
+                await hands.answer(context.open_calls[0])
+            elif session.state.question or not context.needs_reply:
+                return
+            else:
+                refuse_a_rut(context)
+                await session.check_budget()
+                await self.step(session, context)
+
+    async def step(self, session: LeasedSession, context: Context) -> None:
+        if context.can_shrink and context.tokens > session.settings.context_window * self.compact_at:
+            return await self.compact(session, context, self.compactors)
+        try:
+            reply = await session.runtime.model.ask(session, context, context.request())
+        except PromptTooLong:
+            return await self.compact(session, context, [by_outline])
+        except StaleThinking:
+            return await session.emit(e.ThinkingDropped())
+        await session.emit(reply, *consequences(reply))
+        if reply.stop_reason == "model_context_window_exceeded":
+            await self.compact(session, context, [by_outline])
+        return None
+
+    async def compact(self, session: LeasedSession, context: Context, compactors: Sequence[Compactor]) -> None:
+        for compactor in compactors if context.can_shrink else ():
+            if compacted := await compactor(session, context):
+                return await session.emit(compacted)
+        raise Failure("model", "The request alone is too long for the model.", "Ask in a new, shorter issue.")
+
+    def offers(self, tool: str) -> bool:
+        return tool != "submit_review"
+
+    async def write_prompt(self, session: LeasedSession, hands: Hands) -> e.AgentPrompt:
+        state, repository = session.state, session.state.repository
+        notes = await session.log.database.read(lambda c: memory.read_notes(c, repository.key))
+        system = prompt(
+            self.template,
+            repository=repository,
+            grant=state.grant,
+            config=state.config,
+            configured=await session.log.get_latest(session.id, state, e.SessionConfigured),
+            on_github=state.origin.thread is not None,
+            others=[each.name for each in state.grant.repositories[1:] if not each.submodule],
+            notes=list(notes),
+        )
+        tools = [tool for tool in await hands.definitions() if self.offers(tool["name"])]
+        output_limit = min(self.output_limit, session.settings.context_window // 4)
+        return e.AgentPrompt(system=system, tools=tools, output_limit=output_limit)

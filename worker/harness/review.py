@@ -1,0 +1,11 @@
+"""Reviews a pull request. The gateway, not this list of tools, is what keeps it from pushing."""
+
+from cowhand.tools import Bash, Editor, ReadThread, Recall, SubmitReview
+from worker.harness.default import DefaultHarness
+
+
+class ReviewHarness(DefaultHarness):
+    template = "review"
+
+    def offers(self, tool: str) -> bool:
+        return tool in (Bash.name, Editor.name, ReadThread.name, Recall.name, SubmitReview.name)

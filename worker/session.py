@@ -1,0 +1,90 @@
+"""A session as the worker that holds its lease sees it."""
+
+import asyncio
+from collections.abc import Callable
+from typing import TypeVar
+
+from sqlalchemy import Connection
+
+from cowhand import events as e
+from cowhand import leases, money
+from cowhand.leases import Lease
+from cowhand.log import Session, append, read_events
+from cowhand.telemetry import DOLLARS, TOKENS
+from worker.runtime import Runtime
+
+T = TypeVar("T")
+
+
+class Park(Exception):
+    """The session has to wait, and gives its worker up until then, or until new input comes."""
+
+    def __init__(self, seconds: float, reason: str, is_outage: bool = False) -> None:
+        super().__init__(reason)
+        self.seconds, self.is_outage = seconds, is_outage
+
+
+class LeasedSession:
+    def __init__(self, runtime: Runtime, lease: Lease, stored: Session) -> None:
+        self.runtime, self.lease, self.stored = runtime, lease, stored
+        self.settings, self.log = runtime.settings, runtime.log
+        self.id, self.state = stored.id, stored.state
+        self.position = stored.position  # `state` is up to date to here
+        self.read = stored.position  # the harness has seen the log up to here
+        self.draft = ""
+        self.stop_requested = asyncio.Event()
+        self._news: list[e.Event] = []
+        self._appending = asyncio.Lock()
+
+    def news(self) -> list[e.Event]:
+        """Whatever was logged since the last call, by anyone, in order."""
+        news, self._news, self.read = self._news, [], self.position
+        return news
+
+    async def emit(self, *new: e.Event) -> None:
+        dollars = sum(event.cost for event in new if isinstance(event, e.Charge))
+
+        def write(connection: Connection) -> list[e.Event]:
+            append(connection, self.id, new, epoch=self.lease.epoch)
+            if dollars:
+                money.charge(connection, self.stored, dollars)
+            start, stop = self.position + 1, new[0].position
+            return read_events(connection, self.id, start, stop) if start < stop else []
+
+        async with self._appending:
+            self._take([*await self.log.database.write(write), *new])
+        await self.log.announce(self.id, new)
+        DOLLARS.inc(dollars)
+        for event in new:
+            if isinstance(event, e.Charge):
+                for kind, count in event.usage.items():
+                    TOKENS.labels(kind).inc(count)
+
+    async def catch_up(self) -> None:
+        async with self._appending:
+            self._take(await self.log.get_events(self.id, self.position + 1))
+
+    async def write(self, work: Callable[[Connection], T]) -> T:
+        """A transaction that fails unless the lease is still ours."""
+
+        def fenced(connection: Connection) -> T:
+            leases.hold(connection, self.lease)
+            return work(connection)
+
+        return await self.log.database.write(fenced)
+
+    async def check_budget(self) -> None:
+        """Call before each model request."""
+        try:
+            await self.log.database.read(lambda c: money.check_caps(c, self.stored, self.settings))
+        except money.Paused:
+            raise Park(60, money.PAUSED_REASON) from None
+
+    def _take(self, events: list[e.Event]) -> None:
+        for event in events:
+            self.position = event.position
+            self._news.append(event)
+            if not isinstance(event, e.Step):
+                self.state.apply(event)
+        if self.state.stopping:
+            self.stop_requested.set()

@@ -1,0 +1,44 @@
+# Whatever this prints on success is a note for the model.
+set -eu
+cd "$DIRECTORY"
+git config --global user.name "$NAME"
+git config --global user.email "$EMAIL"
+export GIT_LFS_SKIP_SMUDGE=1
+
+fetched=$(git for-each-ref --format='%(objectname) %(refname:lstrip=3)' \
+  "refs/remotes/origin/$DEFAULT_BRANCH" "refs/remotes/origin/$BASE" "refs/remotes/origin/$BRANCH")
+[ -z "$HEADS" ] || [ "$fetched" = "$HEADS" ] || git fetch --quiet --prune --no-recurse-submodules origin
+[ -z "$SEEN" ] || git fetch --quiet --no-recurse-submodules origin "refs/seen/$SEEN:refs/remotes/seen/$SEEN"
+
+if [ -n "$DETACH" ]; then
+  git checkout --quiet --force --detach "$DETACH"
+else
+  start=$(git rev-parse --quiet --verify "refs/remotes/origin/$BRANCH") || start=${SEEN:-refs/remotes/origin/$BASE}
+  git checkout --quiet --force --no-track -B "$BRANCH" "$start"
+  git config "branch.$BRANCH.remote" origin
+  git config "branch.$BRANCH.merge" "refs/heads/$BRANCH"
+fi
+
+if [ -n "$SIGN_OFF" ]; then
+  cat >.git/hooks/commit-msg <<'HOOK'
+#!/bin/sh
+git interpret-trailers --in-place --if-exists addIfDifferent \
+  --trailer "Signed-off-by: $(git config user.name) <$(git config user.email)>" "$1"
+HOOK
+  chmod +x .git/hooks/commit-msg
+fi
+
+if [ -f .gitmodules ]; then
+  git submodule --quiet update --init --recursive >/dev/null 2>&1 || true
+  git config --file .gitmodules --get-regexp '\.path$' | while read -r _ path; do
+    [ -n "$(ls -A -- "$path" 2>/dev/null | grep -vxF .git)" ] ||
+      echo "The submodule $path is empty: this session may not read it, or it could not be fetched."
+  done
+fi
+if git grep -q filter=lfs -- ':(glob)**/.gitattributes'; then
+  if ! git lfs version >/dev/null 2>&1; then
+    echo "This sandbox has no git-lfs, so LFS files are only pointers. Do not change them."
+  elif ! GIT_LFS_SKIP_SMUDGE=0 git lfs pull >/dev/null 2>&1; then
+    echo "Some LFS files could not be fetched, and are only pointers."
+  fi
+fi
