@@ -74,9 +74,7 @@ def hiding_edits(found: list[Span]) -> Iterator[Edit]:
 
 def _hides_content(tag: Tag) -> bool:
     style = tag.attributes.get("style", "")
-    return bool(
-        UNSHOWN_ELEMENT.fullmatch(tag.name) or "hidden" in tag.attributes or HIDING_STYLE.search(style)
-    )
+    return bool(UNSHOWN_ELEMENT.fullmatch(tag.name) or "hidden" in tag.attributes or HIDING_STYLE.search(style))
 
 
 def _destination(url: str) -> str:

@@ -1,0 +1,38 @@
+"""GitHub never retries a delivery, so the bot asks for those that it missed."""
+
+import time
+from contextlib import suppress
+from datetime import datetime
+
+from pydantic import ValidationError
+
+from bot.jobs import Attempt, Job
+from bot.runtime import Bot
+from bot.webhook import accept, is_wanted
+from cowhand.events import Json
+
+LATENESS = 600  # a delivery can be listed well after the time that it bears
+
+
+class CatchUp(Job, kind="catch-up"):
+    lasting = True
+
+    async def run(self, bot: Bot, attempt: Attempt) -> Json:
+        now, api = time.time(), bot.github.api
+        horizon = attempt.result.get("through", 0) - LATENESS
+        handled: dict[str, float] = attempt.result.get("handled", {})
+        arrived, missed = set(handled), {}
+        async for delivery in api.getiter("/app/hook/deliveries?per_page=100"):
+            if datetime.fromisoformat(delivery["delivered_at"]).timestamp() < horizon:
+                break
+            if 200 <= delivery["status_code"] < 300:
+                arrived.add(delivery["guid"])
+            elif is_wanted(delivery["event"], delivery["action"]):
+                missed[delivery["guid"]] = delivery
+        for guid, delivery in reversed(missed.items()):
+            if guid not in arrived:
+                whole = await api.getitem(f"/app/hook/deliveries/{delivery['id']}")
+                with suppress(ValidationError):
+                    await accept(bot, guid, delivery["event"], whole["request"]["payload"] or {})
+                handled[guid] = now
+        return {"through": now, "handled": {guid: at for guid, at in handled.items() if at > now - 2 * LATENESS}}

@@ -1,0 +1,107 @@
+"""Disposable bare copies of upstream repositories. Only here is a token added to a git request."""
+
+import asyncio
+import base64
+import hashlib
+import re
+import shutil
+import tempfile
+import time
+from collections import defaultdict
+from pathlib import Path
+
+from bot.gateway.git import Git, GitError
+from bot.github.app import GitHubApp, Purpose
+from bot.github.errors import Refused, Unavailable
+from cowhand.grant import Repository
+from cowhand.service import trusted_certificates
+from cowhand.settings import Settings
+
+REFSPECS = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
+UNAUTHORISED = re.compile(r"Authentication failed|could not read Username|error: 401")
+FINAL = re.compile(r"\[(remote )?rejected\]|not found|does not appear to be|denied|not our ref|error: 40[134]", re.I)
+IN_USE_SECONDS = 1800
+
+
+class GitCache:
+    def __init__(self, settings: Settings, github: GitHubApp | None) -> None:
+        self._settings, self._github = settings, github
+        self._root = settings.home / "git"
+        self._root.mkdir(exist_ok=True)
+        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._refreshed: dict[str, float] = {}
+        self.addresses: dict[str, str] = {}  # a plain remote's URL with its password, which is never stored
+        self._trust = {}
+        if certificates := trusted_certificates(settings):
+            (bundle := settings.home / "ca-bundle.pem").write_text(certificates)
+            self._trust = {"GIT_SSL_CAINFO": str(bundle)}
+
+    def git(self, repository: Repository) -> Git:
+        return Git(self._root / f"{hashlib.sha256(repository.key.encode()).hexdigest()[:24]}.git")
+
+    async def refresh(self, repository: Repository, seen: str | None = None) -> Git:
+        """`seen` is a pull request's commit to fetch as well."""
+        asked, git = time.monotonic(), self.git(repository)
+        async with self._locks[repository.key]:
+            if not (git.directory / "HEAD").exists():
+                await git.output("init", "--quiet", "--bare", "--template=")
+                self._refreshed.pop(repository.key, None)
+            (git.directory / "used").touch()
+            # A fetch that began while this one waited its turn is recent enough.
+            if self._refreshed.get(repository.key, 0) < asked:
+                began = time.monotonic()
+                await self.upstream(git, repository, "read", ["fetch", "--quiet", "--prune"], *REFSPECS)
+                self._refreshed[repository.key] = began
+            head = f"refs/heads/{repository.default_branch}"
+            if repository.default_branch and (git.directory / "HEAD").read_text() != f"ref: {head}\n":
+                await git.output("symbolic-ref", "HEAD", head)
+            if seen and not await git.succeeds("rev-parse", "--verify", f"refs/seen/{seen}"):
+                await self.upstream(git, repository, "read", ["fetch", "--quiet"], f"{seen}:refs/seen/{seen}")
+        return git
+
+    async def address(self, repository: Repository, purpose: Purpose, anew: bool = False) -> tuple[str, str | None]:
+        """Where the repository is now, and the Authorization header for it."""
+        if not (self._github and repository.installation):
+            return self.addresses.get(repository.url, repository.url), None
+        token = await self._github.token(repository.installation, repository.id, purpose, anew)
+        secret = base64.b64encode(f"x-access-token:{token.value}".encode()).decode()
+        return f"{self._settings.github_url}/{token.repository['full_name']}.git", f"Basic {secret}"
+
+    async def upstream(self, git: Git, repository: Repository, purpose: Purpose, command: list[str], *refs: str) -> str:
+        for anew in (False, True):
+            url, authorization = await self.address(repository, purpose, anew)
+            # In the environment, since any user of the machine can read a command's arguments.
+            config = {"remote.upstream.url": url, "http.lowSpeedLimit": "1", "http.lowSpeedTime": "120"}
+            if authorization:
+                config |= {"http.extraHeader": f"Authorization: {authorization}", "credential.helper": ""}
+            env = self._trust | {"GIT_CONFIG_COUNT": str(len(config))}
+            for index, (key, value) in enumerate(config.items()):
+                env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+            try:
+                return await git.with_env(env).text(*command, "upstream", *refs)
+            except GitError as error:
+                said = re.sub(r"://[^/@\s]+@", "://", str(error))
+            if not UNAUTHORISED.search(said):
+                break
+        if UNAUTHORISED.search(said) or (FINAL.search(said) and "rate limit" not in said):
+            raise Refused(403, said)
+        for lock in git.directory.rglob("*.lock") if ".lock" in said else ():
+            if lock.stat().st_mtime < time.time() - 10:  # left by a git that was killed
+                lock.unlink(missing_ok=True)
+        raise Unavailable(f"The repository's host did not answer: {said}")
+
+    def quarantine(self) -> tempfile.TemporaryDirectory[str]:
+        return tempfile.TemporaryDirectory(".incoming", dir=self._root)
+
+    async def trim(self) -> None:
+        await asyncio.to_thread(self._trim)
+
+    def _trim(self) -> None:
+        def last_used(directory: Path) -> float:
+            return max(path.stat().st_mtime for path in (directory, *directory.glob("used")))
+
+        room = self._settings.git_cache_mb * 2**20
+        for directory in sorted(self._root.iterdir(), key=last_used, reverse=True):
+            room -= sum(path.stat().st_size for path in directory.rglob("*"))
+            if (room < 0 or directory.suffix != ".git") and last_used(directory) < time.time() - IN_USE_SECONDS:
+                shutil.rmtree(directory)

@@ -1,0 +1,46 @@
+"""Every gateway route needs the token of a lease that still holds."""
+
+from collections.abc import Awaitable, Callable
+
+import aiohttp
+from aiohttp import web
+from pydantic import ValidationError
+from sqlalchemy.exc import SQLAlchemyError
+
+from bot.gateway.git import GitError
+from bot.github.errors import Refused, Unavailable
+from bot.runtime import Bot
+from cowhand import leases
+from cowhand.errors import ToolError
+from cowhand.log import LeaseLost, Session
+from cowhand.telemetry import record_error
+
+Handler = Callable[[Bot, Session, web.Request], Awaitable[web.StreamResponse]]
+
+
+async def authenticate(bot: Bot, request: web.Request) -> Session:
+    token = request.headers.get("Authorization", "").removeprefix("Bearer ")
+    if session := await bot.database.read(lambda c: leases.authenticate(c, token)):
+        return session
+    raise LeaseLost
+
+
+def guarded(bot: Bot, method: str, path: str, handler: Handler) -> web.RouteDef:
+    async def guard(request: web.Request) -> web.StreamResponse:
+        try:
+            return await handler(bot, await authenticate(bot, request), request)
+        except LeaseLost:
+            return web.Response(status=401, text="This is not the token of a lease that still holds.")
+        except (ToolError, ValidationError) as error:
+            return web.Response(status=400, text=str(error))
+        except Refused as refusal:
+            record_error("github", refusal)
+            return web.Response(status=403, text=str(refusal))
+        except Unavailable as error:
+            record_error("github", error)
+            return web.Response(status=503, text=str(error))
+        except (GitError, SQLAlchemyError, aiohttp.ClientError, OSError) as error:
+            record_error("gateway", error)
+            return web.Response(status=503, text=f"The gateway failed with {type(error).__name__}.")
+
+    return web.route(method, path, guard)

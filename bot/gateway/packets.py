@@ -1,0 +1,55 @@
+"""The little of git's wire format that the gateway reads and writes itself."""
+
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+
+FLUSH = b"0000"
+NOTHING = "0" * 40
+MOST_PACKETS = 2000
+LONGEST_REASON = 900
+COMMAND = re.compile(rb"([0-9a-f]{40}) ([0-9a-f]{40}) ([^\x00-\x20\x7f]+)(?:\0(.*?))?\n?", re.DOTALL)
+
+
+class BadPush(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Update:
+    old: str
+    new: str
+    ref: str
+
+
+def packet(data: bytes) -> bytes:
+    return b"%04x" % (len(data) + 4) + data
+
+
+async def read_updates(read: Callable[[int], Awaitable[bytes]]) -> tuple[list[Update], bool]:
+    """A push's commands, and whether the client wants its answer in a side band. The pack follows."""
+    updates, side_band = list[Update](), False
+    for _ in range(MOST_PACKETS):
+        if (header := await read(4)) == FLUSH:
+            return updates, side_band
+        if not re.fullmatch(rb"[0-9a-f]{4}", header) or int(header, 16) <= 4:
+            raise BadPush("This is not a git push.")
+        line = await read(int(header, 16) - 4)
+        if line.startswith(b"shallow "):
+            continue
+        if not (match := COMMAND.fullmatch(line)):
+            raise BadPush("The gateway takes neither signed pushes nor push options.")
+        updates.append(Update(match[1].decode(), match[2].decode(), match[3].decode(errors="surrogateescape")))
+        side_band |= b"side-band" in (match[4] or b"")
+    raise BadPush("This push has too many refs. Push only your branch.")
+
+
+def report(refusals: Mapping[str, str | None], side_band: bool, remark: str = "") -> bytes:
+    lines = ["unpack ok"]
+    for ref, why in refusals.items():
+        lines.append(f"ng {ref} {' '.join(why.split())[:LONGEST_REASON]}" if why else f"ok {ref}")
+    status = b"".join(packet(f"{line}\n".encode(errors="surrogateescape")[:65_000]) for line in lines) + FLUSH
+    if not side_band:
+        return status
+    bands = [b"\1" + status[start : start + 900] for start in range(0, len(status), 900)]
+    return b"".join(map(packet, [f"\2{remark}\n".encode()] * bool(remark) + bands)) + FLUSH

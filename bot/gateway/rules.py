@@ -1,0 +1,55 @@
+"""Which pushes a session may make. Each function returns the reason against, or None."""
+
+from collections.abc import Collection
+
+from pathspec import GitIgnoreSpec
+
+from bot.gateway.git import Git
+from bot.gateway.packets import NOTHING, Update
+from cowhand.grant import Repository
+from cowhand.state import State
+
+
+def against_ref(state: State, repository: Repository, update: Update) -> str | None:
+    branch = state.grant.branch
+    if not repository.writable:
+        return "this session may only read this repository"
+    if state.planning:
+        return "nothing can be pushed until a writer approves the plan"
+    if update.ref.startswith("refs/tags/"):
+        return "tags cannot be pushed"
+    if update.ref == f"refs/heads/{repository.default_branch}":
+        return "the default branch changes only through a pull request"
+    if update.ref != f"refs/heads/{branch}":
+        return f"this session may push only to {branch}"
+    if update.new == NOTHING:
+        return "branches cannot be deleted"
+    return None
+
+
+async def against_history(git: Git, current: str | None, new: str) -> str | None:
+    if await git.text("cat-file", "-t", new) != "commit":
+        return "only a commit can be pushed"
+    if current and not await git.succeeds("merge-base", "--is-ancestor", current, new):
+        return "only fast-forwards are allowed, never a forced push: pull, merge and push again"
+    return None
+
+
+async def against_paths(git: Git, current: str | None, new: str, patterns: Collection[str]) -> str | None:
+    """A protected file must be as upstream has it, in the branch or in something that was merged into it."""
+    listed = (await git.text("rev-list", "--boundary", new, "--not", "--branches")).split()
+    known = [commit[1:] for commit in listed if commit.startswith("-")] + ([current] if current else [])
+    if not listed:
+        return None
+    if not known:
+        return "these commits share no history with the repository"
+    protected = GitIgnoreSpec.from_lines(map(str.lower, patterns))
+    changed: set[str] | None = None
+    for commit in (await git.text("merge-base", "--independent", *known)).split():
+        paths = await git.changed_paths(commit, new)
+        changed = paths if changed is None else changed & paths
+    # The second form catches a link or a submodule in place of a protected directory.
+    touched = sorted(p for p in changed or () if any(map(protected.match_file, (p.lower(), f"{p.lower()}/"))))
+    if touched:
+        return f"{', '.join(touched[:5])} is under a protected path: undo that change, and describe it for a person"
+    return None

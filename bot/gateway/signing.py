@@ -1,0 +1,75 @@
+"""Where rules want signatures, GitHub's API makes each commit anew and signs it, with the same tree."""
+
+import asyncio
+import base64
+
+from bot.gateway.git import Git
+from bot.github.app import Repo
+from bot.github.errors import Refused
+from bot.outbox import URGENT_BURST, take_turn
+from bot.runtime import Bot
+from cowhand.events import Json
+from cowhand.grant import Repository
+
+MOST_COMMITS = 50
+LARGEST_INLINE = 200_000
+DELETED = "000000"
+SUBMODULE = "160000"
+
+
+async def publish_signed(bot: Bot, git: Git, repository: Repository, branch: str, current: str | None, new: str) -> str:
+    """Returns the signed twin of `new`, which the branch then points at."""
+    publisher = _Publisher(bot, bot.github.of(repository), git)
+    listed = await git.text(
+        "rev-list", "--reverse", "--topo-order", "--parents", new, "--not", "--branches", "--glob=refs/seen"
+    )
+    commits = [line.split() for line in listed.splitlines()]
+    if len(commits) > MOST_COMMITS:
+        raise Refused(422, f"commits have to be signed here, at most {MOST_COMMITS} a push")
+    twins: dict[str, str] = {}
+    for commit, *parents in commits:
+        twins[commit] = await publisher.commit(commit, parents, [twins.get(each, each) for each in parents])
+    signed = twins.get(new, new)
+    await publisher.pace()
+    if current:
+        await publisher.repo.patch(f"git/refs/heads/{branch}", sha=signed, force=False)
+    else:
+        await publisher.repo.post("git/refs", ref=f"refs/heads/{branch}", sha=signed)
+    return signed
+
+
+class _Publisher:
+    def __init__(self, bot: Bot, repo: Repo, git: Git) -> None:
+        self.bot, self.repo, self.git = bot, repo, git
+
+    async def pace(self) -> None:
+        name = f"installation {self.repo.installation}"
+        while wait := await self.bot.database.write(lambda c: take_turn(c, name, 1, URGENT_BURST - 2)):
+            await asyncio.sleep(wait)
+
+    async def post(self, path: str, **data: object) -> str:
+        await self.pace()
+        return str((await self.repo.post(path, **data))["sha"])
+
+    async def commit(self, commit: str, parents: list[str], signed_parents: list[str]) -> str:
+        if not parents:
+            raise Refused(422, "a commit with no parent cannot be signed")
+        tree, base_tree = (await self.git.text("rev-parse", f"{commit}^{{tree}}", f"{parents[0]}^{{tree}}")).split()
+        fields = (await self.git.text("diff-tree", "-r", "-z", "--no-renames", base_tree, tree)).split("\0")[:-1]
+        entries = [await self._entry(change, path) for change, path in zip(fields[::2], fields[1::2], strict=True)]
+        entries.sort(key=lambda entry: entry.get("sha", "") is not None)  # a deletion may make way for a directory
+        if entries and await self.post("git/trees", base_tree=base_tree, tree=entries) != tree:
+            raise Refused(422, f"GitHub's copy of {commit[:7]} differs from it, so it was not published")
+        message = (await self.git.text("cat-file", "commit", commit)).partition("\n\n")[2]
+        return await self.post("git/commits", message=message or "(no message)", tree=tree, parents=signed_parents)
+
+    async def _entry(self, change: str, path: str) -> Json:
+        old_mode, mode, _, blob, _ = change.removeprefix(":").split()
+        if mode == DELETED:
+            return {"path": path, "mode": old_mode, "type": "commit" if old_mode == SUBMODULE else "blob", "sha": None}
+        if mode == SUBMODULE:
+            return {"path": path, "mode": mode, "type": "commit", "sha": blob}
+        data, entry = await self.git.output("cat-file", "blob", blob), {"path": path, "mode": mode, "type": "blob"}
+        if 0 < len(data) < LARGEST_INLINE and data.isascii() and b"\0" not in data:
+            return entry | {"content": data.decode()}
+        return entry | {"sha": await self.post("git/blobs", content=base64.b64encode(data).decode(), encoding="base64")}

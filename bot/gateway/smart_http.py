@@ -1,0 +1,121 @@
+"""`origin`: git's smart HTTP protocol, served from the cache."""
+
+import asyncio
+import re
+
+from aiohttp import web
+
+from bot.gateway import lfs
+from bot.gateway.door import authenticate, guarded
+from bot.gateway.git import CHUNK, Git, feed
+from bot.gateway.packets import FLUSH, BadPush, packet, read_updates, report
+from bot.gateway.push import Push
+from bot.gateway.rules import against_ref
+from bot.runtime import Bot
+from cowhand import events as e
+from cowhand.errors import ToolError
+from cowhand.grant import Repository
+from cowhand.log import Session
+
+REPOSITORY = "/git/{owner}/{name}.git"
+
+
+def git_routes(bot: Bot) -> list[web.RouteDef]:
+    return [
+        guarded(bot, "GET", f"{REPOSITORY}/info/refs", _advertise),
+        guarded(bot, "POST", f"{REPOSITORY}/git-upload-pack", _upload_pack),
+        guarded(bot, "POST", f"{REPOSITORY}/git-receive-pack", _receive_pack),
+        guarded(bot, "POST", f"{REPOSITORY}/info/lfs/objects/batch", _lfs_batch),
+        *(guarded(bot, verb, REPOSITORY + "/info/lfs/objects/{oid}/{size}", _lfs_object) for verb in ("GET", "PUT")),
+    ]
+
+
+def _granted(session: Session, request: web.Request, to_write: bool = False) -> Repository:
+    repository = session.state.grant.find(f"{request.match_info['owner']}/{request.match_info['name']}")
+    if repository is None or (to_write and (not repository.writable or session.state.planning)):
+        raise web.HTTPForbidden(text="This session was not granted that.")
+    return repository
+
+
+def _seen(session: Session, repository: Repository) -> str | None:
+    return session.state.grant.commit if repository == session.state.repository else None
+
+
+def _visible(session: Session, repository: Repository) -> list[str]:
+    """A fork's commits are an outsider's text, so a session is shown only the one that it was called to."""
+    seen = _seen(session, repository)
+    return ["-c", "transfer.hideRefs=refs/seen", *(["-c", f"transfer.hideRefs=!refs/seen/{seen}"] * bool(seen))]
+
+
+def _is_version_2(request: web.Request) -> bool:
+    return "version=2" in request.headers.get("Git-Protocol", "")
+
+
+def _speaking(git: Git, request: web.Request) -> Git:
+    return git.with_env({"GIT_PROTOCOL": "version=2"}) if _is_version_2(request) else git
+
+
+async def _advertise(bot: Bot, session: Session, request: web.Request) -> web.Response:
+    repository, service = _granted(session, request), request.query.get("service", "").removeprefix("git-")
+    if service not in ("upload-pack", "receive-pack"):
+        raise ToolError("Only git's smart protocol is served.")
+    git, lists_refs = bot.git.git(repository), service == "receive-pack" or not _is_version_2(request)
+    if lists_refs or not git.directory.exists():
+        await bot.git.refresh(repository, _seen(session, repository))
+    command = [*_visible(session, repository), service, "--stateless-rpc", "--advertise-refs", str(git.directory)]
+    refs = await _speaking(git, request).output(*command)
+    preamble = packet(f"# service=git-{service}\n".encode()) + FLUSH if lists_refs else b""
+    return web.Response(body=preamble + refs, content_type=f"application/x-git-{service}-advertisement")
+
+
+async def _upload_pack(bot: Bot, session: Session, request: web.Request) -> web.StreamResponse:
+    repository, body = _granted(session, request), await request.read()
+    git, wants = bot.git.git(repository), b"\n".join(re.findall(rb"want ([0-9a-f]{40})", body))
+    # Another bot may have listed the refs, from a cache that is ahead of this one's.
+    if (
+        not wants
+        or not git.directory.exists()
+        or b"missing" in await git.output("cat-file", "--batch-check", stdin=wants)
+    ):
+        await bot.git.refresh(repository, _seen(session, repository))
+    response = web.StreamResponse(headers={"Content-Type": "application/x-git-upload-pack-result"})
+    command = [*_visible(session, repository), "upload-pack", "--stateless-rpc", str(git.directory)]
+    async with _speaking(git, request).start(*command) as process:
+        assert process.stdout
+        await feed(process, body)
+        await response.prepare(request)
+        while chunk := await process.stdout.read(CHUNK):
+            await response.write(chunk)
+    return response
+
+
+async def _receive_pack(bot: Bot, session: Session, request: web.Request) -> web.Response:
+    repository, remark = _granted(session, request), ""
+    try:
+        updates, side_band = await read_updates(request.content.readexactly)
+    except (BadPush, asyncio.IncompleteReadError) as error:
+        raise ToolError(str(error) if isinstance(error, BadPush) else "The push broke off.") from error
+    refusals = {update.ref: against_ref(session.state, repository, update) for update in updates}
+    if reason := next(filter(None, refusals.values()), None):
+        await bot.log.emit_event(session.id, e.PushRefused(reason=reason), epoch=session.epoch)
+        refusals = {ref: why or "another ref of this push was refused" for ref, why in refusals.items()}
+    elif len(updates) > 1:
+        raise ToolError("A push names each ref once.")
+    elif updates:
+        push = Push(bot, session, repository, updates[0])
+        refusals[updates[0].ref] = await push.receive(request.content.iter_any(), lambda: authenticate(bot, request))
+        remark = push.remark
+    await request.release()
+    body = report(refusals, side_band, remark) if updates else b""  # git probes with an empty push first
+    return web.Response(body=body, content_type="application/x-git-receive-pack-result")
+
+
+async def _lfs_batch(bot: Bot, session: Session, request: web.Request) -> web.Response:
+    batch = lfs.Batch.model_validate_json(await request.read())
+    repository = _granted(session, request, to_write=batch.operation == "upload")
+    return await lfs.answer_batch(bot, repository, batch, f"http://{request.headers.get('X-Forwarded-Host')}")
+
+
+async def _lfs_object(bot: Bot, session: Session, request: web.Request) -> web.StreamResponse:
+    repository = _granted(session, request, to_write=request.method == "PUT")
+    return await lfs.transfer(bot, repository, request, lfs.LfsObject.model_validate(dict(request.match_info)))

@@ -1,0 +1,152 @@
+"""The agent's GitHub tools. Each write is a job keyed by its call, so asking again does no harm."""
+
+from collections.abc import Awaitable, Callable
+from datetime import datetime
+
+from aiohttp import web
+from pydantic import BaseModel
+
+from bot.access import writers_among
+from bot.gateway.door import guarded
+from bot.gateway.git import PLAIN_DIFF
+from bot.github import payloads
+from bot.github.app import Repo
+from bot.jobs import Job
+from bot.pulls import OpenPull
+from bot.reviews import PostReview, ReplyInThread, sort_notes
+from bot.runtime import Bot
+from bot.text.outgoing import defuse
+from bot.threads import Thread
+from cowhand import events as e
+from cowhand.errors import ToolError
+from cowhand.log import Session
+from cowhand.tools import OpenPullRequest, ReadThread, ReplyToNote, SubmitReview
+
+WAIT_SECONDS = 45
+MOST_REPLIES = 60
+LARGEST_DIFF = 32 * 2**20
+QUEUED = "GitHub is slow or limiting us just now. This is queued and will go through by itself, so go on."
+LAST_EDIT = """
+query($owner: String!, $name: String!, $number: Int!) { repository(owner: $owner, name: $name) {
+  issueOrPullRequest(number: $number) { ... on Issue { lastEditedAt } ... on PullRequest { lastEditedAt } }
+} }"""
+
+
+class Call(BaseModel):
+    id: str
+    input: e.Json
+
+
+async def _through_the_outbox(bot: Bot, key: str, job: Job) -> e.Json | None:
+    await bot.jobs.add(key, job)
+    result = await bot.jobs.wait_for(key, WAIT_SECONDS)
+    if result and "error" in result:
+        raise ToolError(result["error"])
+    return result
+
+
+async def _open_pull_request(bot: Bot, session: Session, call: Call) -> str:
+    wanted, state = OpenPullRequest.parse(call.input), session.state
+    repository = state.grant.find(wanted.repository)
+    if repository is None or not repository.writable or state.planning:
+        raise ToolError("This session may not open that pull request.")
+    if repository.id is None:
+        return f"{state.grant.branch} is pushed. This remote has no pull requests, so the branch is the result."
+    fields = {"name": repository.name, "title": wanted.title, "body": wanted.body, "base": wanted.base}
+    job = OpenPull(**bot.github.of(repository).address, session=session.id, **fields)
+    if not (pull := await _through_the_outbox(bot, f"{session.id}/pull/{call.id}", job)):
+        return QUEUED
+    if not pull["own"]:
+        return f"Pushed to #{pull['number']}. Its title and description are its author's, and are unchanged."
+    return f"Pull request #{pull['number']}: {pull['url']}"
+
+
+async def _read_thread(bot: Bot, session: Session, call: Call) -> str:
+    number, state = ReadThread.parse(call.input).number, session.state
+    repo = bot.github.of(state.repository)
+    if not (found := await repo.find(f"issues/{number}")):
+        raise ToolError(f"{state.repository.name} has no #{number}.")
+    issue = await as_it_stood(repo, payloads.Issue(**found), state.requested_at)
+    thread = await Thread.fetch(repo, issue)
+    reading = await thread.read(repo, at=state.requested_at, trusted_bots=state.config.trusted_bots, shown={})
+    if reading.quotes_outsider and not state.read_outsider:
+        await bot.log.emit_event(session.id, e.OutsiderRead(source=f"#{number}"), epoch=session.epoch)
+    return reading.text
+
+
+async def as_it_stood(repo: Repo, issue: payloads.Issue, at: float) -> payloads.Issue:
+    """Withholds a title or description that an outsider may have changed since a writer looked."""
+
+    def is_later(moment: str | None) -> bool:
+        return moment is not None and datetime.fromisoformat(moment).timestamp() >= at
+
+    if issue.updated_at.timestamp() < at or await writers_among(repo, [issue.user]):
+        return issue
+    edits = (await repo.query(LAST_EDIT, number=issue.number))["repository"]["issueOrPullRequest"]
+    history = await repo.all(f"issues/{issue.number}/events")
+    is_newer = issue.created_at.timestamp() > at
+    changed = {
+        "title": any(each["event"] == "renamed" and is_later(each["created_at"]) for each in history),
+        "body": is_later(edits["lastEditedAt"]),
+    }
+    withheld = "(withheld: it was written or edited after the request)"
+    return issue.model_copy(update={part: withheld for part, was in changed.items() if was or is_newer})
+
+
+async def _reply_to_note(bot: Bot, session: Session, call: Call) -> str:
+    reply, state = ReplyToNote.parse(call.input), session.state
+    if state.replies >= MOST_REPLIES:
+        raise ToolError(f"That is {MOST_REPLIES} replies for one request. Put the rest in your last message.")
+    threads = [(state.repository, state.origin.thread)] if state.origin.is_pull_request else []
+    threads += [(found, pull.number) for name, pull in state.pulls.items() if (found := state.grant.find(name))]
+    for repository, number in threads:
+        repo = bot.github.of(repository)
+        note = await repo.find(f"pulls/comments/{reply.note}")
+        if note and note["pull_request_url"].endswith(f"/pulls/{number}"):
+            break
+    else:
+        raise ToolError(f"This session's pull request has no note {reply.note}.")
+    resolve = reply.resolve and repository.name in state.pushes and not state.held
+    body = defuse(reply.body, [state.requester])
+    first = note.get("in_reply_to_id") or note["id"]
+    job = ReplyInThread(**repo.address, session=session.id, number=number, note=first, body=body, resolve=resolve)
+    if await _through_the_outbox(bot, f"{session.id}/reply/{call.id}", job) is None:
+        return QUEUED
+    return "Replied and resolved." if resolve else f"Replied{', but left open: no fix is pushed' * reply.resolve}."
+
+
+async def _submit_review(bot: Bot, session: Session, call: Call) -> str:
+    review, state = SubmitReview.parse(call.input), session.state
+    commit, number = state.grant.commit, state.origin.thread
+    if state.repository.writable or not commit or not number:
+        raise ToolError("Only a reviewing session submits reviews.")
+    git = await bot.git.refresh(state.repository, commit)
+    span = f"refs/heads/{state.grant.base}...{commit}"
+    diff = await git.text("diff", *PLAIN_DIFF, "-M", "-U3", span, limit=LARGEST_DIFF)
+    is_again = state.reviewed not in (None, commit) and await git.succeeds("cat-file", "-e", f"{state.reviewed}")
+    changed = await git.changed_paths(f"{state.reviewed}", commit) if is_again else None
+    inline, strays = sort_notes(review.notes, diff, state.review_notes, changed)
+    fields = {"number": number, "commit": commit, "body": review.body, "inline": inline, "strays": strays}
+    job = PostReview(**bot.github.of(state.repository).address, session=session.id, **fields)
+    # Keyed by the request, not the call: one request, one review.
+    if await _through_the_outbox(bot, f"{session.id}/review/{state.latest[e.UserMessage.type]}", job) is None:
+        return QUEUED
+    return "The review for this request is posted. End your turn."
+
+
+TOOLS: dict[str, Callable[[Bot, Session, Call], Awaitable[str]]] = {
+    OpenPullRequest.name: _open_pull_request,
+    ReadThread.name: _read_thread,
+    ReplyToNote.name: _reply_to_note,
+    SubmitReview.name: _submit_review,
+}
+
+
+def tool_routes(bot: Bot) -> list[web.RouteDef]:
+    async def run(bot: Bot, session: Session, request: web.Request) -> web.Response:
+        name = request.match_info["name"]
+        if name not in TOOLS or (session.state.repository.id is None and name != OpenPullRequest.name):
+            raise ToolError(f"There is no tool called {name}.")
+        return web.json_response(await TOOLS[name](bot, session, Call.model_validate_json(await request.read())))
+
+    return [guarded(bot, "POST", "/tools/{name}", run)]

@@ -1,0 +1,80 @@
+"""GitHub's API with a token that is fetched at use, and failures sorted into two kinds."""
+
+import time
+from collections.abc import Awaitable, Callable, Mapping, MutableMapping
+from typing import Any
+
+import aiohttp
+import gidgethub
+from gidgethub.aiohttp import GitHubAPI
+
+from bot.github.errors import Refused, Unavailable
+from cowhand.telemetry import SECONDS
+
+API_VERSION = "2022-11-28"
+Credential = Callable[[bool], Awaitable[str]]  # the argument: GitHub refused the last one
+
+
+def seconds_limited(status: int, headers: Mapping[str, str], body: bytes) -> float | None:
+    """Both rate limits come as either 403 or 429, and in GraphQL as 200."""
+    if status not in (403, 429) and b'"RATE_LIMITED"' not in body[:200]:
+        return None
+    if headers.get("retry-after", "").isdigit():
+        return max(1, int(headers["retry-after"]))
+    if headers.get("x-ratelimit-remaining") == "0":
+        return max(1, float(headers.get("x-ratelimit-reset", 0)) - time.time() + 1)
+    return 60 if status == 429 or b"rate limit" in body.lower() else None
+
+
+class Limit:
+    """One rate limit. GitHub may ban a client that keeps asking while it is limited."""
+
+    until = 0.0
+
+
+class Client(GitHubAPI):
+    def __init__(
+        self,
+        http: aiohttp.ClientSession,
+        api_url: str,
+        credential: Credential,
+        limit: Limit | None = None,
+        cache: MutableMapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(http, "cowhand", base_url=api_url, cache=cache)
+        self._credential, self._limit = credential, limit or Limit()
+
+    async def _request(
+        self, method: str, url: str, headers: Mapping[str, str], body: bytes = b""
+    ) -> tuple[int, Mapping[str, str], bytes]:
+        if (wait := self._limit.until - time.time()) > 0:
+            raise Unavailable("GitHub's rate limit was reached.", wait)
+        for was_refused in (False, True):
+            ours = {"authorization": f"Bearer {await self._credential(was_refused)}"}
+            try:
+                with SECONDS.labels("github").time():
+                    answer = await super()._request(
+                        method, url, {**headers, **ours, "x-github-api-version": API_VERSION}, body
+                    )
+            except (aiohttp.ClientError, TimeoutError) as error:
+                raise Unavailable("GitHub did not answer.") from error
+            if answer[0] != 401:
+                break
+        if seconds := seconds_limited(*answer):
+            self._limit.until = time.time() + seconds
+            raise Unavailable("GitHub's rate limit was reached.", seconds)
+        if answer[0] >= 500:
+            raise Unavailable(f"GitHub answered {answer[0]}.")
+        return answer
+
+    async def handle_rate_limit_error(self, *, exception: gidgethub.HTTPException, **_: Any) -> bool:
+        """gidgethub calls this for every HTTP error."""
+        needs = (exception.headers or {}).get("x-accepted-github-permissions")
+        hint = f" (the App needs {needs})" if needs and exception.status_code == 403 else ""
+        raise Refused(exception.status_code, f"{exception}{hint}") from exception
+
+    async def query(self, endpoint: str, query: str, **variables: Any) -> Any:
+        try:
+            return await self.graphql(query, endpoint=endpoint, **variables)
+        except gidgethub.GraphQLException as error:
+            raise Refused(getattr(error, "status_code", 200), str(error)) from error

@@ -1,0 +1,88 @@
+"""Works out a session's grant: its branch, its repositories, and the rules that they have."""
+
+import asyncio
+import re
+from urllib.parse import urlsplit
+
+from bot.access import can_write, permission, serves
+from bot.github import payloads
+from bot.github.app import Repo
+from bot.github.errors import Refused
+from bot.repository_files import RepositoryFiles
+from cowhand.events import Json
+from cowhand.grant import Grant, Repository, branch_name
+
+MOST_SIBLINGS = 20
+
+
+async def rules_of(repo: Repo, branch: str) -> set[str]:
+    try:
+        return {rule["type"] for rule in await repo.all(f"rules/branches/{branch}")}
+    except Refused:  # the plan, or this version of GitHub Enterprise, has no rulesets
+        return set()
+
+
+async def is_protected(repo: Repo, branch: str) -> bool:
+    """`protected` is also set by rules that an ordinary push meets, such as one for signatures."""
+    found, rules = await asyncio.gather(repo.find(f"branches/{branch}"), rules_of(repo, branch))
+    if rules & {"pull_request", "update"}:
+        return True
+    return bool(found and found["protected"] and (not rules or found.get("protection", {}).get("enabled")))
+
+
+def is_from_a_fork(pull: Json) -> bool:
+    return bool((pull["head"]["repo"] or {}).get("id") != pull["base"]["repo"]["id"])
+
+
+def describe(repo: Repo, found: payloads.Repository, **more: bool) -> Repository:
+    return Repository(
+        name=found.full_name,
+        url=f"{repo.app.settings.github_url}/{found.full_name}.git",
+        default_branch=found.default_branch,
+        id=found.id,
+        installation=repo.installation,
+        private=found.private,
+        **more,
+    )
+
+
+async def first_grant(
+    repo: Repo, own: Repository, issue: payloads.Issue, prefix: str, pull: Json | None, commit: str | None
+) -> Grant:
+    branch = branch_name(prefix, issue.number, issue.title)
+    if pull is None:
+        return Grant(repositories=[own], branch=branch, base=own.default_branch)
+    head, base = pull["head"]["ref"], pull["base"]["ref"]
+    if pull["state"] != "open" and own.writable:
+        return Grant(repositories=[own], branch=branch, base=base)
+    if not own.writable or is_from_a_fork(pull) or head == own.default_branch or await is_protected(repo, head):
+        return Grant(repositories=[own], branch=branch, base=base, commit=commit)
+    return Grant(repositories=[own], branch=head, base=base, own_branch=False)
+
+
+async def siblings(repo: Repo, own: Repository, files: RepositoryFiles, requester: str) -> list[Repository]:
+    """The further repositories and submodules that this requester could use themselves."""
+    wanted = dict.fromkeys(_submodules(files.gitmodules, own), False)
+    wanted |= dict.fromkeys(map(str.lower, files.config.repositories if own.writable else []), True)
+    wanted.pop(own.name.lower(), None)
+
+    async def grant(name: str, to_write: bool) -> Repository | None:
+        owner, _, short_name = name.partition("/")
+        if owner != own.name.partition("/")[0].lower() or (to_write and not serves(name, repo.app.settings)):
+            return None
+        if not (other := await repo.app.sibling(repo.installation, short_name)):
+            return None
+        found, level = await asyncio.gather(other.get(), permission(other, requester))
+        described = describe(other, payloads.Repository(**found), writable=to_write, submodule=not to_write)
+        may_use = can_write(level) if to_write else level != "none" or not described.private
+        return described if may_use and (own.private or not described.private) else None
+
+    granted = await asyncio.gather(*(grant(*each) for each in list(wanted.items())[:MOST_SIBLINGS]))
+    return [each for each in granted if each]
+
+
+def _submodules(gitmodules: str, own: Repository) -> list[str]:
+    host, owner = re.escape(urlsplit(own.url).hostname or ""), own.name.partition("/")[0]
+    address = rf"(?:(?:\S*[/@]{host}(?::\d+)?[:/]|\.\./\.\./)([\w.-]+)/|\.\./)([\w.-]+?)(?:\.git)?/?"
+    found = re.findall(rf'^\s*url\s*=\s*"?{address}"?\s*$', gitmodules, re.MULTILINE | re.IGNORECASE)
+    return [f"{other_owner or owner}/{name}".lower() for other_owner, name in found]

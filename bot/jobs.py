@@ -1,0 +1,204 @@
+"""Durable work for any bot: deliveries to act on, and the outbox. A job must expect to run again."""
+
+import asyncio
+import json
+import secrets
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from pydantic import BaseModel
+from sqlalchemy import Connection, Row, bindparam, case, delete, select, update
+from sqlalchemy.exc import SQLAlchemyError
+
+from bot.github.errors import Refused, Unavailable
+from cowhand.database import upsert
+from cowhand.events import Json
+from cowhand.schema import jobs
+from cowhand.service import cancel, every, running
+from cowhand.telemetry import logger, record_error
+
+if TYPE_CHECKING:
+    from bot.runtime import Bot
+
+j = jobs.c
+AT_ONCE = 32
+MOST_ATTEMPTS = 300  # about a day, once the pause between them has reached its longest
+MOST_ATTEMPTS_AFTER_A_BUG = 3
+LONGEST_PAUSE = 300
+KEEP_SECONDS = 8 * 86400  # GitHub Enterprise redelivers for seven days
+KINDS: dict[str, type["Job"]] = {}
+
+
+class Later(Exception):
+    """Nothing was done, and nothing went wrong."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+
+
+@dataclass(frozen=True)
+class Attempt:
+    key: str
+    is_retry: bool  # an earlier attempt may have had its effect
+    result: Json  # of the last run that ended
+
+
+class Job(BaseModel):
+    kind: ClassVar[str]
+    lasting: ClassVar[bool] = False  # its result is needed for as long as its session is
+
+    def __init_subclass__(cls, kind: str = "") -> None:
+        super().__init_subclass__()
+        if kind:
+            cls.kind = kind
+            KINDS[kind] = cls
+
+    async def run(self, bot: "Bot", attempt: Attempt) -> Json | None:
+        raise NotImplementedError
+
+
+def _row(key: str, job: Job, delay: float) -> Json:
+    now = time.time()
+    row = {"key": key, "kind": job.kind, "payload": job.model_dump_json(), "due_at": now + delay}
+    return row | {"revision": 0, "attempts": 0, "lease_until": 0, "updated_at": now}
+
+
+def add(connection: Connection, key: str, job: Job, delay: float = 0) -> bool:
+    """Once for each key."""
+    insert = upsert(connection, jobs).on_conflict_do_nothing().returning(j.key)
+    return connection.scalar(insert, _row(key, job, delay)) is not None
+
+
+def put(connection: Connection, key: str, job: Job, delay: float = 0) -> None:
+    """Replaces the job with this key, and runs it (again) after `delay`, or when it was due if sooner."""
+    insert = upsert(connection, jobs).values(_row(key, job, delay))
+    new = insert.excluded
+    is_due_sooner = (j.due_at < new.due_at) & (j.lease_until < new.updated_at)
+    due_at = case((is_due_sooner, j.due_at), else_=new.due_at)
+    changes = {"payload": new.payload, "revision": j.revision + 1, "due_at": due_at}
+    connection.execute(insert.on_conflict_do_update(index_elements=["key"], set_=changes))
+
+
+def result_of(connection: Connection, key: str) -> Json | None:
+    """None while the job has yet to run, or to run again."""
+    result = connection.scalar(select(j.result).where(j.key == key, j.due_at.is_(None)))
+    return json.loads(result) if result else None
+
+
+_FREE = (j.due_at <= bindparam("now")) & (j.lease_until <= bindparam("now"))
+_DUE = select(j.key).where(_FREE).order_by(j.due_at).limit(bindparam("room"))
+_CLAIM = (
+    update(jobs)
+    .where(j.key.in_(bindparam("keys", expanding=True)), _FREE)
+    .values(lease=bindparam("holder"), lease_until=bindparam("until"), attempts=j.attempts + 1)
+    .returning(jobs)
+)
+_HELD = update(jobs).where(j.key == bindparam("job"), j.lease == bindparam("holder"))
+_SETTLE = _HELD.values(
+    lease=None,
+    lease_until=0,
+    due_at=case((j.revision == bindparam("ran"), bindparam("again", type_=j.due_at.type)), else_=j.due_at),
+)
+
+
+class Jobs:
+    def __init__(self, bot: "Bot") -> None:
+        self._bot, self._database = bot, bot.database
+        self._lease_seconds = bot.settings.lease_seconds
+        self._running: dict[asyncio.Task[None], Row[Any]] = {}
+        self._look = asyncio.Event()
+        self._settled = asyncio.Event()
+
+    async def add(self, key: str, job: Job, delay: float = 0) -> bool:
+        is_new = await self._database.write(lambda c: add(c, key, job, delay))
+        self.nudge()
+        return is_new
+
+    async def put(self, key: str, job: Job, delay: float = 0) -> None:
+        await self._database.write(lambda c: put(c, key, job, delay))
+        self.nudge()
+
+    def nudge(self) -> None:
+        self._look.set()
+
+    async def wait_for(self, key: str, seconds: float) -> Json | None:
+        deadline = time.monotonic() + seconds
+        while True:
+            settled = self._settled
+            result = await self._database.read(lambda c: result_of(c, key))
+            if result is not None or time.monotonic() > deadline:
+                return result
+            with suppress(TimeoutError):
+                await asyncio.wait_for(settled.wait(), 0.25)
+
+    @asynccontextmanager
+    async def working(self) -> AsyncIterator[None]:
+        try:
+            async with running(
+                every(0.25, self._start_due, "queue", sooner=self._look),
+                every(self._lease_seconds / 4, self._renew, "queue"),
+                every(3600, self._forget_old, "queue"),
+            ):
+                yield
+        finally:
+            await cancel(self._running)
+
+    async def _start_due(self) -> None:
+        if (room := AT_ONCE - len(self._running)) <= 0:
+            return
+        now = time.time()
+        if keys := await self._database.read(lambda c: c.scalars(_DUE, {"now": now, "room": room}).all()):
+            lease = {"keys": keys, "now": now, "holder": secrets.token_hex(8), "until": now + self._lease_seconds}
+            rows = await self._database.write(lambda c: c.execute(_CLAIM, lease).all())
+            for row in sorted(rows, key=lambda row: row.due_at):
+                task = asyncio.create_task(self._run(row))
+                self._running[task] = row
+                task.add_done_callback(self._make_room)
+
+    def _make_room(self, task: asyncio.Task[None]) -> None:
+        del self._running[task]
+        self._settled.set()
+        self._settled = asyncio.Event()
+        self.nudge()
+
+    async def _run(self, row: Row[Any]) -> None:
+        earlier = json.loads(row.result or "{}")
+        earlier.pop("error", None)
+        outcome: Json = {"attempts": row.attempts, "again": time.time()}  # if this bot is stopped meanwhile
+        try:
+            job = KINDS[row.kind].model_validate_json(row.payload)
+            result = await job.run(self._bot, Attempt(row.key, row.attempts > 1, earlier))
+            outcome = {"attempts": 0, "again": None, "result": json.dumps(earlier | (result or {}))}
+        except Later as later:
+            outcome = {"attempts": row.attempts - 1, "again": time.time() + later.seconds}
+        except Exception as error:
+            outcome = _after_failure(row, error, earlier)
+        finally:
+            held = {"job": row.key, "holder": row.lease, "ran": row.revision, "updated_at": time.time()}
+            with suppress(SQLAlchemyError):  # then the lease lapses, and the job runs again
+                await self._database.write(lambda c: c.execute(_SETTLE, held | outcome))
+
+    async def _renew(self) -> None:
+        until = time.time() + self._lease_seconds
+        if held := [{"job": r.key, "holder": r.lease, "lease_until": until} for r in self._running.values()]:
+            await self._database.write(lambda c: c.execute(_HELD, sorted(held, key=lambda each: each["job"])))
+
+    async def _forget_old(self) -> None:
+        passing = [kind for kind, job in KINDS.items() if not job.lasting]
+        old = delete(jobs).where(j.due_at.is_(None), j.updated_at < time.time() - KEEP_SECONDS)
+        await self._database.write(lambda c: c.execute(old.where(j.kind.in_(passing))))
+
+
+def _after_failure(row: Row[Any], error: Exception, earlier: Json) -> Json:
+    record_error("github" if isinstance(error, Refused | Unavailable) else "queue", error, job=row.kind)
+    is_passing = isinstance(error, Unavailable | SQLAlchemyError)
+    most = MOST_ATTEMPTS if is_passing else 1 if isinstance(error, Refused) else MOST_ATTEMPTS_AFTER_A_BUG
+    if row.attempts >= most:
+        logger.warning("job given up", job=row.kind, key=row.key)
+        cause = str(error) if isinstance(error, Refused | Unavailable) else type(error).__name__
+        return {"attempts": 1, "again": None, "result": json.dumps(earlier | {"error": cause})}
+    pause = getattr(error, "retry_after", None) or min(LONGEST_PAUSE, 0.25 * 2 ** min(row.attempts, 20))
+    return {"attempts": row.attempts, "again": time.time() + pause}

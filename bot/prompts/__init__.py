@@ -1,0 +1,3 @@
+from cowhand.templates import Templates
+
+prompt = Templates("bot", "prompts")

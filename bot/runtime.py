@@ -1,0 +1,20 @@
+from bot.gateway.cache import GitCache
+from bot.github.app import GitHubApp
+from bot.jobs import Jobs
+from cowhand.log import Log
+from cowhand.settings import Settings
+
+
+class Bot:
+    """What all of a bot's handlers share. `cowhand run` makes one without a GitHub App."""
+
+    def __init__(self, settings: Settings, log: Log, github: GitHubApp | None) -> None:
+        self.settings, self.log, self.database = settings, log, log.database
+        self.jobs = Jobs(self)
+        self.git = GitCache(settings, github)
+        self._github = github
+
+    @property
+    def github(self) -> GitHubApp:
+        assert self._github, "only a session on GitHub gets here"
+        return self._github

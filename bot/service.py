@@ -1,0 +1,56 @@
+"""Builds a bot at startup."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+
+from aiohttp import web
+
+import bot.watch  # noqa: F401 (registers its job)
+from bot.catch_up import CatchUp
+from bot.gateway.smart_http import git_routes
+from bot.gateway.source import source_routes
+from bot.gateway.tools import tool_routes
+from bot.github.app import GitHubApp
+from bot.github.errors import Refused, Unavailable
+from bot.mirror.mirror import follow_logs
+from bot.runtime import Bot
+from bot.triggers.installations import Survey
+from bot.webhook import LARGEST_BODY, webhook_route
+from cowhand.errors import Misconfigured
+from cowhand.log import Log
+from cowhand.service import every, health_route, internal_app, outbound_http, running, serving
+from cowhand.settings import Settings
+
+
+@asynccontextmanager
+async def open_gateway(runtime: Bot, host: str, port: int) -> AsyncIterator[str]:
+    app = internal_app(runtime.database)
+    app.add_routes([*git_routes(runtime), *source_routes(runtime), *tool_routes(runtime)])
+    async with serving(app, host, port) as url, running(every(3600, runtime.git.trim, "gateway")):
+        yield url
+
+
+@asynccontextmanager
+async def open_bot(settings: Settings, log: Log) -> AsyncIterator[Bot]:
+    async with AsyncExitStack() as stack:
+        github = GitHubApp(settings, await stack.enter_async_context(outbound_http(settings)))
+        try:
+            with suppress(Unavailable):  # deliveries are stored meanwhile
+                await github.slug()
+        except Refused as refusal:
+            raise Misconfigured(f"{refusal}. Check COWHAND_APP_ID and COWHAND_PRIVATE_KEY_FILE.") from None
+        runtime = Bot(settings, log, github)
+        await runtime.jobs.put("survey", Survey())
+        catching_up = every(settings.catch_up_seconds, lambda: runtime.jobs.put("catch-up", CatchUp()), "queue")
+        await stack.enter_async_context(runtime.jobs.working())
+        await stack.enter_async_context(running(follow_logs(runtime), catching_up))
+        yield runtime
+
+
+@asynccontextmanager
+async def open_front(runtime: Bot) -> AsyncIterator[str]:
+    """Opened last, so that /healthz answers only once work can be taken."""
+    app = web.Application(client_max_size=LARGEST_BODY)
+    app.add_routes([webhook_route(runtime), health_route(runtime.database)])
+    async with serving(app, runtime.settings.host, runtime.settings.port) as url:
+        yield url

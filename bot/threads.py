@@ -1,0 +1,128 @@
+"""An issue or pull request as the model may read it: as it stood when a writer called, less hidden text."""
+
+import asyncio
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from bot.access import writers_among
+from bot.github.app import Repo
+from bot.github.payloads import Comment, Issue, User
+from bot.prompts import prompt
+from bot.text.hidden import visible
+
+LONGEST_THREAD = 100_000
+LONGEST_COMMENT = 20_000
+HUNK_LINES = 12
+
+
+@dataclass(frozen=True)
+class Entry:
+    path: str  # where the API has it
+    comment: Comment
+
+    @property
+    def text(self) -> str:
+        text = visible(self.comment.body)
+        return text if len(text) <= LONGEST_COMMENT else f"{text[:LONGEST_COMMENT]}\n[cut]"
+
+    @property
+    def code(self) -> str:
+        return "\n".join(line[:300] for line in self.comment.diff_hunk.splitlines()[-HUNK_LINES:])
+
+
+@dataclass
+class Reading:
+    text: str = ""
+    shown: dict[str, int] = field(default_factory=dict)
+    quotes_outsider: bool = False
+    sources: dict[str, str] = field(default_factory=dict)  # path in the API -> Markdown, for its images
+
+
+@dataclass
+class Thread:
+    issue: Issue
+    lists: dict[str, list[Entry]]
+
+    @classmethod
+    async def fetch(cls, repo: Repo, issue: Issue) -> "Thread":
+        number = issue.number
+        paths = {f"issues/{number}/comments": "issues/comments"}
+        if issue.pull_request:
+            paths |= {f"pulls/{number}/comments": "pulls/comments", f"pulls/{number}/reviews": ""}
+        pages = await asyncio.gather(*map(repo.all, paths))
+        lists = {
+            name: [Entry(f"{paths[name] or name}/{each['id']}", Comment(**each)) for each in page]
+            for name, page in zip(paths, pages, strict=True)
+        }
+        return cls(issue, lists)
+
+    def notes_of(self, review: int) -> list[Entry]:
+        notes = self.lists.get(f"pulls/{self.issue.number}/comments", [])
+        return [each for each in notes if each.comment.pull_request_review_id == review]
+
+    async def read(
+        self,
+        repo: Repo,
+        *,
+        at: float,
+        trusted_bots: Collection[str],
+        shown: Mapping[str, int],
+        request: Collection[str] = (),
+    ) -> Reading:
+        """What has not been `shown` yet. `request` has the paths of what is quoted elsewhere."""
+        reading, issue, us = Reading(), self.issue, await repo.app.login()
+        bots = {f"{name.lower().removesuffix('[bot]')}[bot]" for name in trusted_bots}
+        entries, edited, from_bots = [], 0, 0
+        for name, listed in self.lists.items():
+            last = max((each.comment.id for each in listed if each.path in request), default=None)
+            for entry in listed:
+                comment = entry.comment
+                if comment.id <= shown.get(name, 0) or not 0 < comment.written <= at:
+                    continue
+                if last is not None and comment.id > last:
+                    continue
+                if comment.edited >= at and comment.edited > comment.written and entry.path not in request:
+                    edited += comment.user.login != us
+                    continue
+                reading.shown[name] = max(comment.id, reading.shown.get(name, 0))
+                if entry.path in request or comment.user.login == us or not comment.body.strip():
+                    continue
+                if comment.user.is_person or comment.user.login.lower() in bots:
+                    entries.append(entry)
+                else:
+                    from_bots += 1
+
+        entries.sort(key=lambda entry: entry.comment.written)
+        texts, room = [], LONGEST_THREAD
+        for entry in reversed(entries):
+            if (room := room - len(text := entry.text) - len(entry.code) - 100) < 0:
+                break
+            texts.append((entry, text))
+        texts.reverse()
+
+        head = f"issues/{issue.number}"
+        is_new = head not in shown
+        authors = [entry.comment.user for entry, _ in texts] + [issue.user] * is_new
+        writers = await writers_among(repo, authors)
+
+        def role(user: User) -> str:
+            if user.login in writers:
+                return "writer"
+            return "bot" if user.login == us or user.login.lower() in bots else "outsider"
+
+        reading.shown[head] = 1
+        reading.quotes_outsider = any(role(user) == "outsider" for user in authors)
+        reading.sources = {head: issue.body} if is_new else {}
+        reading.sources |= {entry.path: text for entry, text in texts}
+        reading.text = prompt(
+            "thread",
+            issue=issue if is_new else None,
+            title=visible(issue.title),
+            body=visible(issue.body) if is_new else "",
+            entries=texts,
+            role=role,
+            earlier=len(entries) - len(texts),
+            edited=edited,
+            from_bots=from_bots,
+        )
+        return reading

@@ -1,0 +1,171 @@
+"""Turns a writer's call into a message in the thread's session, which it creates if there is none."""
+
+import asyncio
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Connection
+
+from bot import granting
+from bot.access import writers_among
+from bot.github.app import Repo
+from bot.github.payloads import User
+from bot.images import fetch_images
+from bot.prompts import prompt
+from bot.pulls import describe_pull, track
+from bot.repository_files import EmptyRepository, RepositoryFiles, read_repository_files
+from bot.runtime import Bot
+from bot.text.hidden import visible
+from bot.threads import Thread
+from bot.triggers.call import Call
+from cowhand import events as e
+from cowhand.config import ConfigError
+from cowhand.grant import Grant
+from cowhand.log import Session, add_alias, append, create_session, new_session_id
+
+REVIEW_HARNESS = "review"
+
+
+class Request:
+    def __init__(self, bot: Bot, repo: Repo, call: Call, sessions: list[Session], command: str | None) -> None:
+        self.bot, self.repo, self.call = bot, repo, call
+        self.is_for_the_agent = command not in ("stop", "status", "help")
+        follows_the_latest = command in ("retry", "budget", "allow", "status") and bool(sessions)
+        self.reviewing = _reviews(sessions[0]) if follows_the_latest else command == "review"
+        self.session = next((each for each in sessions if _reviews(each) == self.reviewing), None)
+        self.fetches: list[asyncio.Task[Any]] = []
+
+    def prefetch(self) -> None:
+        repo, issue = self.repo, self.call.issue
+        if not self.fetches:
+            work = [read_repository_files(repo), Thread.fetch(repo, issue), self._pull(), repo.app.author(repo)]
+            self.fetches = list(map(asyncio.create_task, work))
+
+    async def _pull(self) -> e.Json | None:
+        """The pull request that was called on, unless it is this session's own."""
+        issue, session = self.call.issue, self.session
+        if issue.pull_request and (session is None or session.state.origin.thread == issue.number):
+            return dict(await self.repo.get(f"pulls/{issue.number}"))
+        return None
+
+    async def send(self, words: str | None = None, **effects: Any) -> None:
+        """`words` stand in for the caller's own."""
+        bot, call = self.bot, self.call
+        self.prefetch()
+        try:
+            files, thread, pull, author = await asyncio.gather(*self.fetches)
+        except ConfigError as error:
+            return await call.reply(bot, "bad_config", problem=str(error))
+        except EmptyRepository:
+            return await call.reply(bot, "empty")
+        if pull and self._fork_has_moved(pull):
+            return await call.reply(bot, "moved")
+        configured = await self._configure(files, pull)
+        message = await self._message(thread, configured, pull, words, effects)
+        created = e.SessionCreated(
+            title=visible(call.issue.title),
+            author=author,
+            harness=REVIEW_HARNESS if self.reviewing else files.config.harness,
+            thread=call.issue.number,
+            is_pull_request=call.issue.pull_request,
+        )
+        before = self.session and await bot.log.get_latest(self.session.id, self.session.state, e.SessionConfigured)
+        changed = [configured] if before and before.model_dump() != configured.model_dump() else []
+
+        def write(connection: Connection) -> str:
+            proposed = new_session_id()
+            session_id = add_alias(connection, call.place.alias(self.reviewing), proposed)
+            if session_id == proposed:
+                create_session(connection, session_id, created, configured)
+                if pull and not configured.grant.own_branch:
+                    own = configured.grant.repositories[0]
+                    track(connection, session_id, own, describe_pull(own.name, pull, own=False))
+            append(connection, session_id, [*changed, message], key=call.key)
+            return session_id
+
+        await bot.log.announce(await bot.database.write(write), [message])
+
+    def _fork_has_moved(self, pull: e.Json) -> bool:
+        pushed_at = (pull["head"]["repo"] or {}).get("pushed_at")
+        if self.call.commit or not pushed_at or not granting.is_from_a_fork(pull):
+            return False
+        return datetime.fromisoformat(pushed_at).timestamp() > self.call.at
+
+    async def _configure(self, files: RepositoryFiles, pull: e.Json | None) -> e.SessionConfigured:
+        repo, call = self.repo, self.call
+        own = granting.describe(repo, call.repository, writable=not self.reviewing)
+        commit = (call.commit or pull["head"]["sha"]) if pull else None
+        if self.session:
+            grant: Grant = self.session.state.grant
+            own = own.model_copy(update={"name": grant.repositories[0].name})  # its sandbox knows this name
+            commit = (commit or grant.commit) if grant.commit else None
+        else:
+            grant = await granting.first_grant(repo, own, call.issue, files.config.branch_prefix, pull, commit)
+            commit = grant.commit
+        others = await granting.siblings(repo, own, files, call.sender.login)
+        return e.SessionConfigured(
+            grant=grant.model_copy(update={"repositories": [own, *others], "commit": commit}),
+            config=files.config,
+            instructions=files.instructions,
+            pull_request_template=files.pull_request_template,
+        )
+
+    async def _message(
+        self, thread: Thread, configured: e.SessionConfigured, pull: e.Json | None, words: str | None, effects: e.Json
+    ) -> e.UserMessage:
+        repo, call, state = self.repo, self.call, self.session and self.session.state
+        own_words = {each.path: each.text for each in call.notes}
+        own_words |= {call.source: visible(call.text)} if call.source else {}
+        others = [call.author] if call.author and call.author != call.sender else []
+        if pull and granting.is_from_a_fork(pull):
+            others.append(User(**(pull["head"]["user"] or {"login": "ghost"})))
+        reading, writers = await asyncio.gather(
+            thread.read(
+                repo,
+                at=call.at,
+                trusted_bots=configured.config.trusted_bots,
+                shown=_shown(state.shown if state else {}, call),
+                request=own_words,
+            ),
+            writers_among(repo, others),
+        )
+        images, unread = await fetch_images(repo, reading.sources | own_words)
+        typed = visible(call.text).strip() if call.source else ""
+        standing = words or typed or prompt("standing", kind=call.kind, is_pull_request=call.issue.pull_request)
+        text = prompt(
+            "request",
+            thread=reading.text,
+            unread_images=unread[:20],
+            commit=configured.grant.commit if pull else None,
+            reviewing=self.reviewing,
+            reviewed=state and state.reviewed,
+            is_new=state is None,
+            author=call.sender.login,
+            number=call.issue.number,
+            text=standing,
+            notes=call.notes,
+            plan_only=effects.get("plan_only"),
+        )
+        return e.UserMessage(
+            author=call.sender.login,
+            text=text,
+            summary=(typed or standing)[:500],
+            images=images,
+            unread_images=len(unread),
+            thread=call.issue.number,
+            shown=reading.shown,
+            sent_at=call.at,
+            quotes_outsider=reading.quotes_outsider or any(each.login not in writers for each in others),
+            **effects,
+        )
+
+
+def _reviews(session: Session) -> bool:
+    return not session.state.repository.writable
+
+
+def _shown(shown: dict[str, int], call: Call) -> dict[str, int]:
+    """A label or a mention in the description refers to the description as it is now."""
+    return (
+        shown if call.source else {name: last for name, last in shown.items() if name != f"issues/{call.issue.number}"}
+    )
