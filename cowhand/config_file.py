@@ -140,9 +140,7 @@ class _Reader:
                 merged |= self.read(value_node, path, depth + 1)
                 continue
             if not isinstance(key_node, yaml.ScalarNode):
-                raise _Refused(
-                    problem='put quotes around text with "{" or "[".', problem_mark=node.start_mark
-                )
+                raise _Refused(problem='put quotes around text with "{" or "[".', problem_mark=node.start_mark)
             self._count(key_node, depth)
             key = re.sub("[- ]", "_", key_node.value.lower()) if has_our_keys else key_node.value
             if key in lines:
@@ -189,9 +187,7 @@ def _explain_value(error: ErrorDetails) -> str:
         return f'"{key}" {problem}.'
     if error["type"] == "string_type" and isinstance(value, dict):
         return f'"{key}": {problem}. Put quotes around text that contains ": ".'
-    return (
-        f'"{key}" cannot be "{value[:60]}": {problem}.' if isinstance(value, str) else f'"{key}": {problem}.'
-    )
+    return f'"{key}" cannot be "{value[:60]}": {problem}.' if isinstance(value, str) else f'"{key}": {problem}.'
 
 
 def _explain_unknown_key(key: str, known: Iterable[str]) -> str:

@@ -28,9 +28,7 @@ LOCAL = Policy(any_public=True, private=["127.0.0.1"])
     ],
 )
 def test_hosts(host, port, allowed):
-    assert (
-        host_allowed(Policy(["example.com", "*.example.org:8443", "bücher.example"]), host, port) is allowed
-    )
+    assert host_allowed(Policy(["example.com", "*.example.org:8443", "bücher.example"]), host, port) is allowed
 
 
 @pytest.mark.parametrize("host", ["127.1", "2130706433", "0x7f000001", "0177.0.0.1", "fe80::1%eth0", ""])
@@ -58,10 +56,7 @@ def test_public_addresses_pass(address):
 @pytest.mark.parametrize(
     ("entry", "allowed"),
     [
-        *(
-            (entry, True)
-            for entry in ("Index.example", "*.example:81", "10.0.0.0/8", "10.1.2.3", "10.1.2.3:81")
-        ),
+        *((entry, True) for entry in ("Index.example", "*.example:81", "10.0.0.0/8", "10.1.2.3", "10.1.2.3:81")),
         *((entry, False) for entry in ("index.example:80", "10.0.0.0/16", "10.1.2.3:80", "::/0", "?")),
     ],
 )
@@ -140,9 +135,7 @@ async def test_a_request_goes_to_the_host_and_address_that_were_checked(world):
     port = await world.answering(OK)
     policy = Policy([f"site.example:{port}"], private=["site.example"])
     second = "GET http://other.example/ HTTP/1.1\r\nHost: other.example\r\n\r\n"
-    answer = await world.ask(
-        policy, f"GET http://site.example:{port}/a?b", f"Proxy-Connection: x\r\n\r\n{second}"
-    )
+    answer = await world.ask(policy, f"GET http://site.example:{port}/a?b", f"Proxy-Connection: x\r\n\r\n{second}")
     assert answer == "HTTP/1.1 200 OK\r\nContent-Length: 2\r\nConnection: close\r\n\r\nhi"
     assert world.requests == [f"GET /a?b HTTP/1.1\r\nHost: site.example:{port}\r\nConnection: close\r\n\r\n"]
     assert world.lookups == ["site.example"]
@@ -243,9 +236,7 @@ async def test_a_server_that_is_not_http_gives_502(world):
         ("GET http://far.example/a", 404, 404),
     ],
 )
-async def test_the_operators_proxy_gets_credentials_that_the_sandbox_never_sees(
-    world, line, upstream_status, status
-):
+async def test_the_operators_proxy_gets_credentials_that_the_sandbox_never_sees(world, line, upstream_status, status):
     secret = base64.b64encode(b"name:p@ss").decode()
     page = "hi" if upstream_status == 200 else secret
     port = await world.answering(f"HTTP/1.1 {upstream_status} X\r\n\r\n{page}".encode())

@@ -53,10 +53,7 @@ def test_the_image_follows_the_declared_version(files, image):
         ({"requirements/dev.txt": ""}, "pip install -r ./requirements/dev.txt"),
         ({"pyproject.toml": "[project.optional-dependencies]\ntest = []\ngpu = []"}, "-e '.[test]'"),
         (
-            {
-                "pyproject.toml": "[dependency-groups]\ndev = [{include-group='a'}]\n"
-                "a = ['b>1', {include-group='dev'}]"
-            },
+            {"pyproject.toml": "[dependency-groups]\ndev = [{include-group='a'}]\na = ['b>1', {include-group='dev'}]"},
             "pip install -- 'b>1'",
         ),
         ({"setup.py": "", "tests/conftest.py": ""}, "pip install pytest\n"),
@@ -128,9 +125,7 @@ def test_a_broken_package_file_still_gets_npm(text):
 
 
 def test_the_language_with_most_files_gets_the_image_and_a_host_runs_all_it_can():
-    files = dict.fromkeys(
-        ["backend/setup.py", "frontend/package.json", "frontend/a.ts", "frontend/b.ts"], "{}"
-    )
+    files = dict.fromkeys(["backend/setup.py", "frontend/package.json", "frontend/a.ts", "frontend/b.ts"], "{}")
     in_image, on_host = environment_of(files), environment_of(files, has_images=False)
     assert (in_image.image, in_image.path) == ("node:22-bookworm", ["frontend/node_modules/.bin"])
     assert "Python project in backend/ is not set up" in in_image.notes[-1]

@@ -114,9 +114,7 @@ async def test_snapshots(site):
     copy = await site.start(snapshot=key)
     await site.provider.drop_snapshot(key)
     await site.provider.drop_snapshot(key)
-    script = (
-        "git status -s; git mv src/deep src/moved; git mv src lib; cat lib/moved/f ~/cache; readlink lib/link"
-    )
+    script = "git status -s; git mv src/deep src/moved; git mv src lib; cat lib/moved/f ~/cache; readlink lib/link"
     assert await sh(copy, script, cwd="repo") == "code\nnew\n/etc/passwd\n"
     assert await site.provider.snapshots() == {}
     with pytest.raises(SandboxError, match="no snapshot"):

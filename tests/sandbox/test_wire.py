@@ -107,9 +107,7 @@ async def test_endless_output_is_cut_off():
             sent.write(bytes(MAX_FRAME))
         channel.end()
 
-    tasks.append(
-        asyncio.create_task(resident.serve(lambda *a: tasks.append(asyncio.create_task(answer(*a)))))
-    )
+    tasks.append(asyncio.create_task(resident.serve(lambda *a: tasks.append(asyncio.create_task(answer(*a))))))
     link = await Link.open(ours, 1, {})
     with pytest.raises(SandboxError, match="over the limit"):
         await link.run("true")
@@ -199,9 +197,7 @@ async def test_channels_deliver_any_mix_of_sizes_in_order():
 def self_signed(path):
     key, name = Ed25519PrivateKey.generate(), x509.Name.from_rfc4514_string("CN=engine")
     now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
-    certificate = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day).sign(
-        key, None
-    )
+    certificate = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day).sign(key, None)
     pem = serialization.Encoding.PEM
     private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
     path.write_bytes(private + certificate.public_bytes(pem))

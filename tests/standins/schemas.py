@@ -125,9 +125,7 @@ def _webhook_problems(event, payload):
     name = "-".join(filter(None, [event, payload.get("action")])).replace("_", "-")
     if name not in _document("webhooks")["webhooks"]:
         return [f"webhook {name}: GitHub has no such event"]
-    return _mismatches(
-        f"webhook {name}", _validator("webhooks", "webhooks", name, "post", "requestBody"), payload
-    )
+    return _mismatches(f"webhook {name}", _validator("webhooks", "webhooks", name, "post", "requestBody"), payload)
 
 
 @functools.cache
@@ -159,9 +157,7 @@ def _rest_problems(exchange):
     found = []
     # A request that the stand-in refused is allowed to be wrong.
     if exchange.request is not None and exchange.status < 300:
-        found += _mismatches(
-            f"{label} request", _validator("rest", *operation, "requestBody"), exchange.request
-        )
+        found += _mismatches(f"{label} request", _validator("rest", *operation, "requestBody"), exchange.request)
     if exchange.response is not None:
         validator = _validator("rest", *operation, "responses", status)
         found += _mismatches(f"{label} {status}", validator, exchange.response)

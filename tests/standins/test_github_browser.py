@@ -55,8 +55,7 @@ async def test_the_app_is_registered_from_its_manifest_and_installed(tmp_path):
         *_, back = await submit(github, "/settings/apps", inputs(page) | {"name": "Acme Cowhand"})
         assert (back.path, back.query["state"]) == ("/setup", "s1")
         app, again = [
-            await scene.call(None, "POST", f"/app-manifests/{back.query['code']}/conversions")
-            for _ in range(2)
+            await scene.call(None, "POST", f"/app-manifests/{back.query['code']}/conversions") for _ in range(2)
         ]
         assert (app["slug"], app["webhook_secret"], again.status) == ("acme-cowhand", None, 404)
 
@@ -64,9 +63,7 @@ async def test_the_app_is_registered_from_its_manifest_and_installed(tmp_path):
         page = (await scene.call(None, "GET", github.url + path)).body.decode()
         assert "globex" not in page
         *_, back = await submit(github, path, inputs(page))
-        installation = await scene.call(
-            scene.jwt(support.load_key(app["pem"].encode())), "GET", f"{R}/installation"
-        )
+        installation = await scene.call(scene.jwt(support.load_key(app["pem"].encode())), "GET", f"{R}/installation")
         assert int(back.query["installation_id"]) == installation["id"] == repo.installation_id
         await github.settled()
         assert github.deliveries == []

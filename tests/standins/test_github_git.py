@@ -62,9 +62,7 @@ async def test_git_is_held_to_the_tokens_scope(scene):
 async def test_contents_of_files_directories_and_links(scene, monkeypatch):
     assert base64.b64decode((await scene.get(f"{R}/contents/docs/guide é.md"))["content"]) == b"Guide\n"
     assert (await scene.get(f"{R}/contents")).each("type") == ["file", "symlink", "dir", "symlink"]
-    assert (
-        await scene.get(f"{R}/contents/link", Accept="application/vnd.github.raw+json")
-    ).body == LINES.encode()
+    assert (await scene.get(f"{R}/contents/link", Accept="application/vnd.github.raw+json")).body == LINES.encode()
     assert (await scene.get(f"{R}/contents/dangling"))["target"] == "nowhere"
 
     monkeypatch.delattr(asyncio, "create_subprocess_exec")  # warm reads start no process
@@ -106,9 +104,7 @@ async def test_rules_refuse_pushes(scene):
         "signed/1": "verified",
     }
     with pytest.raises(GitError) as refusal:
-        await scene.git(
-            "push", scene.remote(scene.app), *(f"+HEAD:refs/heads/{name}" for name in [*reasons, "free"])
-        )
+        await scene.git("push", scene.remote(scene.app), *(f"+HEAD:refs/heads/{name}" for name in [*reasons, "free"]))
     for branch, reason in reasons.items():
         assert re.search(rf"GH013.*refs/heads/{branch}.*\n.*\n.*{reason}", str(refusal.value))
     assert (await scene.get(f"{R}/branches")).each("name") == ["free", "main", "shared"]
@@ -135,9 +131,7 @@ async def test_the_api_makes_verified_commits_with_the_same_tree_as_git(scene):
     custom = await post("commits", **commit, author={"name": "maintainer", "email": "maintainer@example.com"})
     signed = await post("commits", **commit)
     assert (custom["verification"]["verified"], signed["verification"]["verified"]) == (False, True)
-    assert (
-        "verified signatures" in (await post("refs", ref="refs/heads/a", sha=custom["sha"])).body["message"]
-    )
+    assert "verified signatures" in (await post("refs", ref="refs/heads/a", sha=custom["sha"])).body["message"]
     assert [(await post("refs", ref="refs/heads/a", sha=signed["sha"])).status for _ in range(2)] == [
         201,
         422,
@@ -151,15 +145,11 @@ async def test_the_api_makes_verified_commits_with_the_same_tree_as_git(scene):
 async def test_lfs_objects_go_up_and_come_down(scene):
     await scene.git("clone", scene.remote(scene.app), ".")
     await scene.git("lfs", "install", "--local")
-    await scene.push(
-        "images", {".gitattributes": "*.png filter=lfs -text\n", "logo.png": b"pixels"}, scene.app
-    )
+    await scene.push("images", {".gitattributes": "*.png filter=lfs -text\n", "logo.png": b"pixels"}, scene.app)
     objects = [{"oid": oid, "size": 6} for oid in (hashlib.sha256(b"pixels").hexdigest(), "0" * 64)]
     url = f"{scene.github.url}/acme/widgets.git/info/lfs/objects/batch"
     offer = await scene.call("outsider", "POST", url, {"operation": "download", "objects": objects})
     stored, missing = json.loads(offer.body)["objects"]
     assert (await scene.call(None, "GET", stored["actions"]["download"]["href"])).body == b"pixels"
     assert missing["error"]["code"] == 404
-    assert (
-        await scene.call("outsider", "POST", url, {"operation": "upload", "objects": objects})
-    ).status == 403
+    assert (await scene.call("outsider", "POST", url, {"operation": "upload", "objects": objects})).status == 403

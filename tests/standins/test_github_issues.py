@@ -20,9 +20,7 @@ async def test_an_issue_keeps_a_timeline_and_announces_each_change(scene):
     await scene.call(scene.app, "DELETE", f"{ISSUE}/labels/cowhand")
     await scene.call("maintainer", "PATCH", ISSUE, {"state": "closed"})
 
-    assert await scene.heard() == [
-        f"issues.{a}" for a in ("opened", "labeled", "edited", "unlabeled", "closed")
-    ]
+    assert await scene.heard() == [f"issues.{a}" for a in ("opened", "labeled", "edited", "unlabeled", "closed")]
     assert scene.last["issues.edited"]["changes"] == {"title": {"from": "Broken"}, "body": {"from": ""}}
     events = ["labeled", "renamed", "unlabeled", "closed"]
     assert (await scene.get(f"{ISSUE}/events")).each("event") == events
@@ -37,9 +35,7 @@ async def test_an_issue_keeps_a_timeline_and_announces_each_change(scene):
 
 async def test_a_label_is_made_once(scene):
     assert (await scene.get(f"{R}/labels/cowhand")).status == 404
-    first, second = [
-        await scene.call(scene.app, "POST", f"{R}/labels", {"name": "cowhand"}) for _ in range(2)
-    ]
+    first, second = [await scene.call(scene.app, "POST", f"{R}/labels", {"name": "cowhand"}) for _ in range(2)]
     assert (first.status, second.body["errors"][0]["code"]) == (201, "already_exists")
 
 
@@ -52,16 +48,12 @@ async def test_comments_are_limited_attributed_and_reacted_to_once(scene):
     assert (await scene.call("outsider", "PATCH", comment["url"], {"body": "Mine"})).status == 403
     assert (await scene.call(scene.app, "PATCH", comment["url"], {"body": "Done"}))["body"] == "Done"
     for url in (ISSUE, comment["url"]):
-        answers = [
-            await scene.call(scene.app, "POST", f"{url}/reactions", {"content": "eyes"}) for _ in range(2)
-        ]
+        answers = [await scene.call(scene.app, "POST", f"{url}/reactions", {"content": "eyes"}) for _ in range(2)]
         assert [answer.status for answer in answers] == [201, 200]
         assert (await scene.get(f"{url}/reactions")).each("content") == ["eyes"]
     await scene.call(scene.app, "DELETE", comment["url"])
     assert (await scene.get(comment["url"])).status == 404
-    assert (await scene.heard())[1:] == [
-        f"issue_comment.{action}" for action in ("created", "edited", "deleted")
-    ]
+    assert (await scene.heard())[1:] == [f"issue_comment.{action}" for action in ("created", "edited", "deleted")]
 
 
 async def test_lists_come_in_pages(scene):
@@ -79,14 +71,10 @@ async def test_lists_come_in_pages(scene):
 async def test_a_private_image_opens_only_by_its_signed_link(scene):
     image = b"GIF89a" + bytes(20)
     url = scene.github.attach(await scene.github.add_repository("acme/secret", private=True), image)
-    await scene.call(
-        "maintainer", "POST", "/repos/acme/secret/issues", {"title": "Look", "body": f"![shot]({url})"}
-    )
+    await scene.call("maintainer", "POST", "/repos/acme/secret/issues", {"title": "Look", "body": f"![shot]({url})"})
     issue = await scene.get("/repos/acme/secret/issues/1", Accept="application/vnd.github.full+json")
     link = re.search('src="(.*?)"', issue["body_html"])[1]
     assert url.rpartition("/")[2] in link
     assert (await scene.call(None, "GET", link)).body == image
-    assert (
-        (await scene.get(url)).status == (await scene.call(None, "GET", link.partition("?")[0])).status == 404
-    )
+    assert (await scene.get(url)).status == (await scene.call(None, "GET", link.partition("?")[0])).status == 404
     assert (await scene.call(None, "GET", scene.github.attach(scene.repo, image))).body == image

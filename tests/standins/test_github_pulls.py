@@ -63,9 +63,7 @@ async def test_pull_requests_that_github_refuses(scene):
         ({"head": "topic", "base": "missing"}, "'field': 'base'"),
         ({"head": "topic", "draft": True}, "Draft pull requests are not supported"),
     ]:
-        answer = await scene.call(
-            scene.app, "POST", f"{R}/pulls", {"title": "Again", "base": "main"} | fields
-        )
+        answer = await scene.call(scene.app, "POST", f"{R}/pulls", {"title": "Again", "base": "main"} | fields)
         assert answer.status == 422 and reason in str(answer.body)
     await scene.call("maintainer", "PATCH", PULL, {"body": "Better"})
     await scene.call("maintainer", "POST", f"{R}/issues/1/labels", {"labels": ["cowhand"]})
@@ -137,9 +135,7 @@ async def test_a_review_is_submitted_answered_resolved_and_outdated(scene):
     review = await scene.call("maintainer", "POST", f"{PULL}/reviews", {"comments": notes})
     assert (await scene.get(f"{PULL}/reviews")).body == []
     assert (await scene.call("maintainer", "POST", f"{PULL}/reviews", {})).status == 422
-    await scene.call(
-        "maintainer", "POST", f"{PULL}/reviews/{review['id']}/events", {"event": "REQUEST_CHANGES"}
-    )
+    await scene.call("maintainer", "POST", f"{PULL}/reviews/{review['id']}/events", {"event": "REQUEST_CHANGES"})
     events = ["pull_request_review.submitted", "pull_request_review_comment.created"]
     assert (await scene.heard())[2:] == [events[0], *events[1:] * 3]
     assert scene.last[events[0]]["review"]["state"] == "changes_requested"
@@ -149,16 +145,10 @@ async def test_a_review_is_submitted_answered_resolved_and_outdated(scene):
     reply = await scene.call(scene.app, "POST", f"{PULL}/comments/{first['id']}/replies", {"body": "Fixed"})
     assert reply["in_reply_to_id"] == first["id"] and reply["pull_request_review_id"] != review["id"]
     assert await scene.heard() == events
-    assert (
-        await scene.call(scene.app, "POST", f"{PULL}/comments/{reply['id']}/replies", {"body": "So"})
-    ).status == 422
-    assert (
-        await scene.call(scene.app, "POST", f"{first['url']}/reactions", {"content": "eyes"})
-    ).status == 201
+    assert (await scene.call(scene.app, "POST", f"{PULL}/comments/{reply['id']}/replies", {"body": "So"})).status == 422
+    assert (await scene.call(scene.app, "POST", f"{first['url']}/reactions", {"content": "eyes"})).status == 201
 
-    thread = (await scene.graphql(scene.app, THREADS))["data"]["repository"]["pullRequest"]["reviewThreads"][
-        "nodes"
-    ][0]
+    thread = (await scene.graphql(scene.app, THREADS))["data"]["repository"]["pullRequest"]["reviewThreads"]["nodes"][0]
     assert thread["comments"]["nodes"] == [
         {"databaseId": c["id"], "fullDatabaseId": str(c["id"])} for c in (first, reply)
     ]

@@ -71,6 +71,4 @@ def test_fits(hunks):
 
 def test_empty_cut_and_crlf_diffs():
     assert commentable_lines("") == {}
-    assert commentable_lines("diff --git a/f b/f\r\n@@ -1,9 +1,9 @@\r\n a\r\n") == {
-        "f": [Hunk(set(), range(1, 2))]
-    }
+    assert commentable_lines("diff --git a/f b/f\r\n@@ -1,9 +1,9 @@\r\n a\r\n") == {"f": [Hunk(set(), range(1, 2))]}

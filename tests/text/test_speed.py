@@ -13,9 +13,7 @@ def seconds(text):
     return time.process_time() - start
 
 
-@pytest.mark.parametrize(
-    "unit", ["> ", "- ", "<!--", '<a b="', "<b hidden>", "@cowhand ", "`a``", " ", "_", "[^"]
-)
+@pytest.mark.parametrize("unit", ["> ", "- ", "<!--", '<a b="', "<b hidden>", "@cowhand ", "`a``", " ", "_", "[^"])
 def test_time_grows_in_step_with_length(unit):
     short, long = (seconds(unit * (size // len(unit)) + "@a") for size in (1024, 8192))
     assert long < 24 * short + 0.05

@@ -55,9 +55,7 @@ async def refresh(pull: Pull) -> None:
         if not head or not base:
             return
         if pull.head_repo is not pull.repo:
-            await git.run(
-                "fetch", "--quiet", "--no-tags", "--no-write-fetch-head", str(pull.head_repo.path), head
-            )
+            await git.run("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", str(pull.head_repo.path), head)
         merge_base = await git.merge_base(base, head) or base
         commits, files = await git.log(head, base), await git.diff(merge_base, head)
         if head == pull.head_repo.git.branch(pull.head):

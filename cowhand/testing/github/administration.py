@@ -24,9 +24,7 @@ class Administration(Hub):
         owner = self.account(login)
         roles = {"maintainer": "admin", "outsider": "none" if private else "read"}
         roles |= {owner.login: "admin"} if owner.type == "User" else {}
-        repo = Repository(
-            owner=owner, name=name, private=private, git=git, default_branch=branch, permissions=roles
-        )
+        repo = Repository(owner=owner, name=name, private=private, git=git, default_branch=branch, permissions=roles)
         self.repositories[repo.id] = self.names[full_name.lower()] = repo
         if install and self.app:
             self.add_to_installation(repo)

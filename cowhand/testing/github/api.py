@@ -176,9 +176,7 @@ class Routes(list[Endpoint]):
 
         def register(handler: Handler) -> Handler:
             for prefix in prefixes:
-                self.append(
-                    Endpoint(method, root + prefix + path.lstrip("~"), handler, needs, role, self.kind)
-                )
+                self.append(Endpoint(method, root + prefix + path.lstrip("~"), handler, needs, role, self.kind))
             return handler
 
         return register

@@ -92,9 +92,7 @@ async def _answer(call: Call, endpoint: Endpoint, record: RequestRecord) -> Repl
     if endpoint.kind == "git":
         return reply
     raw = isinstance(reply.body, bytes)
-    call.hub.observe(
-        Exchange(record.method, record.path, call.json, reply.status, None if raw else reply.body)
-    )
+    call.hub.observe(Exchange(record.method, record.path, call.json, reply.status, None if raw else reply.body))
     if record.method == "GET" and reply.status == 200:
         if not raw:
             reply.body = json.dumps(reply.body).encode()
@@ -120,9 +118,7 @@ async def _handle(call: Call, endpoint: Endpoint) -> Reply | Json:
 def _open_repository(call: Call, endpoint: Endpoint) -> None:
     by_name = "repo" in call.request.match_info
     name = f"{call['owner']}/{call['repo']}".lower() if by_name else ""
-    call.repo = found(
-        call.hub.names.get(name) if by_name else call.hub.repositories.get(int(call["repo_id"]))
-    )
+    call.repo = found(call.hub.names.get(name) if by_name else call.hub.repositories.get(int(call["repo_id"])))
     if endpoint.needs != "jwt":
         auth.authorize(call.anyone, call.repo, endpoint.needs, endpoint.role)
     if by_name and name != call.repo.full_name.lower():

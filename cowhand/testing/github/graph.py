@@ -55,13 +55,9 @@ def _connection(items: Sequence[T], render: Callable[[T], Json]) -> Callable[...
     def page(info: Info, first: int | None = None, last: int | None = None, after: str = "") -> Json:
         name = f"the `{info.field_name}` connection"
         if (size := first or last) is None:
-            raise _error(
-                "MISSING_PAGINATION_BOUNDARIES", f"You must provide a `first` or `last` value for {name}."
-            )
+            raise _error("MISSING_PAGINATION_BOUNDARIES", f"You must provide a `first` or `last` value for {name}.")
         if size > 100:
-            raise _error(
-                "EXCESSIVE_PAGINATION", f"Requesting {size} records on {name} exceeds the limit of 100."
-            )
+            raise _error("EXCESSIVE_PAGINATION", f"Requesting {size} records on {name} exceeds the limit of 100.")
         start = max(int(after or 0), 0 if first else len(items) - size)
         stop = min(start + size, len(items))
         cursors = {"startCursor": str(start + 1), "endCursor": str(stop)} if stop > start else {}

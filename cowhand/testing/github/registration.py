@@ -58,9 +58,7 @@ async def review_manifest(hub: Hub, request: web.Request) -> web.Response:
         return problem("Invalid GitHub App configuration", objection)
     owner = hub.account(request.match_info.get("organization", "maintainer"))
     draft = {"manifest": manifest, "owner": owner.login, "state": request.query.get("state")}
-    name = (
-        f'<label>GitHub App name <input name="name" value="{escape(str(manifest.get("name", "")))}"></label>'
-    )
+    name = f'<label>GitHub App name <input name="name" value="{escape(str(manifest.get("name", "")))}"></label>'
     hidden = f'<input type="hidden" name="draft" value="{escape(json.dumps(draft))}">'
     button = f"<button>Create GitHub App for {escape(owner.login)}</button>"
     return form("Create GitHub App", "/settings/apps", name + hidden + button)
@@ -82,9 +80,7 @@ async def create_app(hub: Hub, request: web.Request) -> web.Response:
     elif is_loopback(hook["url"]):  # nothing is sent off this machine
         hub.webhook_url = hook["url"]
     code = hub.new_code(secrets.token_hex(20), {"manifest": True}, 3600)
-    return redirect(
-        manifest.get("redirect_url") or accounts.app(app)["html_url"], code=code, state=draft["state"]
-    )
+    return redirect(manifest.get("redirect_url") or accounts.app(app)["html_url"], code=code, state=draft["state"])
 
 
 @routes("POST /app-manifests/{code}/conversions")
@@ -119,9 +115,7 @@ async def install(hub: Administration, request: web.Request) -> web.Response:
     ids = (await request.post()).getall("repository", [])
     chosen = [repo for repo in _installable(hub, request) if str(repo.id) in ids]
     if len({repo.owner for repo in chosen}) != 1:
-        return problem(
-            "Install", "Choose repositories of one account. A private App installs only on its owner."
-        )
+        return problem("Install", "Choose repositories of one account. A private App installs only on its owner.")
     installation = hub.add_to_installation(*chosen)
     if setup_url := installation.app.manifest.get("setup_url"):
         state = request.query.get("state")

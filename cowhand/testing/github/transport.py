@@ -22,9 +22,7 @@ def open_repository(call: Call, writes: bool) -> None:
         raise not_found("Repository not found.")
     call.repo = repo
     try:
-        auth.authorize(
-            credential, repo, *(("contents=write", "write") if writes else ("contents=read", "read"))
-        )
+        auth.authorize(credential, repo, *(("contents=write", "write") if writes else ("contents=read", "read")))
     except Refusal:
         denied = f"Permission to {repo.full_name}.git denied to {call.actor.login}."
         archived = "This repository was archived so it is read-only."

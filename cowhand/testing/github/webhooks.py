@@ -67,9 +67,7 @@ def signed(hub: Hub, delivery: Delivery) -> tuple[dict[str, str], bytes]:
         "X-GitHub-Hook-Installation-Target-Type": "integration",
     }
     if secret := hub.app.webhook_secret:
-        headers["X-Hub-Signature-256"] = (
-            "sha256=" + hmac.new(secret.encode(), body, hashlib.sha256).hexdigest()
-        )
+        headers["X-Hub-Signature-256"] = "sha256=" + hmac.new(secret.encode(), body, hashlib.sha256).hexdigest()
     return headers, body
 
 

@@ -113,9 +113,7 @@ class Prompt:
         if model != self.model:
             return False
         # Earlier thinking may have gone from the start, but none from the middle, and none may come back.
-        unbroken = not self._thoughts or (
-            self._thoughts[-1] == previous and len(self._thoughts) <= int(depth)
-        )
+        unbroken = not self._thoughts or (self._thoughts[-1] == previous and len(self._thoughts) <= int(depth))
         if unbroken and binding == self._binding():
             self._thoughts.append(name)
             self.paused = pauses == "True"

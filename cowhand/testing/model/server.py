@@ -51,9 +51,7 @@ class ModelStandIn:
         self.script = script
         self.window = window
         self.offers_compaction = offers_compaction
-        self.summarize: Callable[[Request], str | None] = lambda request: (
-            f"A summary of {request.lifetime_step} steps."
-        )
+        self.summarize: Callable[[Request], str | None] = lambda request: f"A summary of {request.lifetime_step} steps."
         """Answers compaction requests in the script's place. None is the API's 200 with no content."""
         self.fault: Callable[[Request], Fault | None] | None = None
         self.models = set(MODELS)
@@ -95,9 +93,7 @@ class ModelStandIn:
             bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
             if self.api_key not in (request.headers.get("x-api-key"), bearer):
                 raise Refusal("invalid x-api-key", 401)
-            require(
-                request.headers.get("anthropic-version") in VERSIONS, "anthropic-version: missing or unknown"
-            )
+            require(request.headers.get("anthropic-version") in VERSIONS, "anthropic-version: missing or unknown")
             return await handler(request)
         except web.HTTPClientError as error:
             fault = Fault.http(error.status, f"{error.reason}: {request.method} {request.path}")
@@ -152,9 +148,7 @@ class ModelStandIn:
         if fault:
             return await _break_stream(http, list(wire.events(message)), fault)
         if request.body.get("stream"):
-            return web.Response(
-                body=wire.encode(list(wire.events(message))), content_type="text/event-stream"
-            )
+            return web.Response(body=wire.encode(list(wire.events(message))), content_type="text/event-stream")
         return web.json_response(wire.whole(message))
 
     def _accept(self, request: Request) -> Prompt:

@@ -45,9 +45,7 @@ async def create_token(call: Call) -> Reply:
         raise Refusal(422, "The permissions requested are not granted to this installation.")
     ids, expires_at = _narrowed(call, installation), time.time() + hub.token_lifetime
     token = auth.new_installation_token(installation.app)
-    hub.credentials[token] = replace(
-        granted, permissions=permissions, repository_ids=ids, expires_at=expires_at
-    )
+    hub.credentials[token] = replace(granted, permissions=permissions, repository_ids=ids, expires_at=expires_at)
     hub.issued_tokens.append(token)
     body: Json = {"token": token, "expires_at": accounts.timestamp(expires_at), "permissions": permissions}
     if ids:

@@ -64,9 +64,7 @@ def _announce(call: Call, run: CheckRun, action: str) -> None:
 @routes("POST ~/check-runs", "checks=write", role="write")
 async def create_check_run(call: Call) -> Reply:
     sha = await resolve(call.repo, call.fields.require("head_sha", str))
-    run = CheckRun(
-        repo=call.repo, app=_reporting_app(call), head_sha=sha, name=call.fields.require("name", str)
-    )
+    run = CheckRun(repo=call.repo, app=_reporting_app(call), head_sha=sha, name=call.fields.require("name", str))
     _fill(call, run)
     call.repo.check_runs[run.id] = run
     _announce(call, run, "created")
@@ -96,9 +94,7 @@ async def get_check_run(call: Call) -> Json:
 async def list_annotations(call: Call) -> Reply:
     unset = dict.fromkeys(["start_column", "end_column", "title", "raw_details"])
     blobs = f"{call.repo.html_url}/blob/{_run(call).head_sha}"
-    return call.page(
-        _run(call).annotations, lambda note: unset | note | {"blob_href": f"{blobs}/{note['path']}"}
-    )
+    return call.page(_run(call).annotations, lambda note: unset | note | {"blob_href": f"{blobs}/{note['path']}"})
 
 
 @routes("GET ~/commits/{ref:.+}/check-runs", "checks=read")
@@ -107,11 +103,7 @@ async def list_check_runs(call: Call) -> Reply:
     runs = [run for run in call.repo.check_runs.values() if run.head_sha == sha]
     if query.get("filter") != "all":
         runs = list({(run.app, run.name): run for run in runs}.values())
-    runs = [
-        r
-        for r in runs
-        if query.get("check_name") in (None, r.name) and query.get("status") in (None, r.status)
-    ]
+    runs = [r for r in runs if query.get("check_name") in (None, r.name) and query.get("status") in (None, r.status)]
     return call.page(reversed(runs), ci.check_run, "check_runs")
 
 
@@ -154,9 +146,7 @@ async def create_status(call: Call) -> Reply:
     repo.statuses.append(status)
     tips = [ref for ref, tip in repo.git.refs("refs/heads/").items() if tip == sha]
     branches = [code.branch(repo, ref.removeprefix("refs/heads/"), sha) for ref in tips]
-    details = {
-        name: value for name, value in ci.status(repo, status).items() if name not in ("url", "creator")
-    }
+    details = {name: value for name, value in ci.status(repo, status).items() if name not in ("url", "creator")}
     details |= {"sha": sha, "name": repo.full_name, "commit": code.commit(call.hub, repo, commit)}
     emit(call.hub, repo, call.actor, "status", branches=branches, **details)
     return Reply(ci.status(repo, status), 201)

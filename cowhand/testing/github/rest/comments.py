@@ -37,9 +37,7 @@ def require_author_or_writer(call: Call, post: Post) -> None:
 @routes("POST ~/issues/{number}/comments", WRITE)
 async def create_comment(call: Call) -> Reply:
     issue = call.issue
-    comment = Comment(
-        issue=issue, author=call.actor, body=call.fields.text("body", "IssueComment", required=True)
-    )
+    comment = Comment(issue=issue, author=call.actor, body=call.fields.text("body", "IssueComment", required=True))
     issue.comments.append(comment)
     call.repo.comments[comment.id] = comment
     _announce(call, comment, "created")
@@ -55,9 +53,7 @@ async def list_comments(call: Call) -> Reply:
 async def list_repository_comments(call: Call) -> Reply:
     comments = call.since(call.repo.comments.values())
     # GitHub ignores `direction` here unless `sort` comes with it.
-    return call.page(
-        call.sorted(comments, "asc") if "sort" in call.query else comments, partial(_render, call)
-    )
+    return call.page(call.sorted(comments, "asc") if "sort" in call.query else comments, partial(_render, call))
 
 
 @routes("GET ~/issues/comments/{id}", READ)
@@ -106,6 +102,4 @@ def _add_reaction_routes(path: str, permission: str, find: Callable[[Call], Post
 
 _add_reaction_routes("~/issues/{number}", "issues", lambda call: call.issue)
 _add_reaction_routes("~/issues/comments/{id}", "issues", _comment)
-_add_reaction_routes(
-    "~/pulls/comments/{id}", "pull_requests", lambda c: found(c.repo.review_comments.get(c.id))
-)
+_add_reaction_routes("~/pulls/comments/{id}", "pull_requests", lambda c: found(c.repo.review_comments.get(c.id)))

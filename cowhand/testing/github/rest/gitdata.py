@@ -92,9 +92,7 @@ async def _index_line(repo: Repository, entry: Fields, existing: set[str]) -> st
     if mode != "040000":
         return f"{removals}{mode} {given}\t{path}\0"
     children = (await repo.git.tree(given)).items()
-    return removals + "".join(
-        f"{e.mode} {e.sha}\t{path}/{name}\0" for name, e in children if e.type != "tree"
-    )
+    return removals + "".join(f"{e.mode} {e.sha}\t{path}/{name}\0" for name, e in children if e.type != "tree")
 
 
 @routes("POST ~/git/trees", "contents=write", role="write")
@@ -125,9 +123,7 @@ def _identity(call: Call, role: str) -> Identity | None:
         return None
     fields = Fields(values)
     try:
-        moment = (
-            datetime.fromisoformat(date).timestamp() if (date := fields.get("date", str)) else time.time()
-        )
+        moment = datetime.fromisoformat(date).timestamp() if (date := fields.get("date", str)) else time.time()
     except ValueError:
         raise malformed(f"{role}.date is not a valid date-time.") from None
     return Identity(fields.require("name", str), fields.require("email", str), moment)

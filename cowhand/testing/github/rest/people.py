@@ -26,9 +26,7 @@ def _shared_with_app(call: Call) -> list[Repository]:
     if not call.credential.signed_in:
         raise Refusal(403, "You must authenticate with an access token authorized to a GitHub App.")
     installed = (repo for repo in call.hub.repositories.values() if repo.installation)
-    return [
-        r for r in installed if r.role(call.actor) != "none" and (r.private or r.role(call.actor) != "read")
-    ]
+    return [r for r in installed if r.role(call.actor) != "none" and (r.private or r.role(call.actor) != "read")]
 
 
 @routes("GET /user/installations")

@@ -50,8 +50,7 @@ async def create_pull(call: Call) -> Reply:
         head=head,
         base=base,
         draft=bool(fields.get("draft", bool)),
-        maintainer_can_modify=head_repo is not repo
-        and fields.get("maintainer_can_modify", bool) is not False,
+        maintainer_can_modify=head_repo is not repo and fields.get("maintainer_can_modify", bool) is not False,
     )
     if pull.draft and not repo.allows_drafts:
         raise _refused("Draft pull requests are not supported in this repository.")
@@ -107,9 +106,7 @@ def _blocker(pull: Pull) -> str | None:
 
 
 def _is_green(pull: Pull) -> bool:
-    runs = {
-        run.name: run.conclusion for run in pull.repo.check_runs.values() if run.head_sha == pull.head_sha
-    }
+    runs = {run.name: run.conclusion for run in pull.repo.check_runs.values() if run.head_sha == pull.head_sha}
     statuses = {status.context: status.state for status in pull.repo.statuses if status.sha == pull.head_sha}
     return {*runs.values(), *statuses.values()} <= {"success", "neutral", "skipped"}
 
@@ -162,9 +159,7 @@ async def list_commits(call: Call) -> Reply:
 async def _merge_commit(call: Call, pull: Pull, base: str, tree: str) -> str:
     method, git = call.fields.choice("merge_method", ["merge", "squash", "rebase"], "merge"), call.repo.git
     merging = f"Merge pull request #{pull.number} from {pull.head_repo.owner.login}/{pull.head}"
-    title = call.fields.get("commit_title", str) or (
-        merging if method == "merge" else f"{pull.title} (#{pull.number})"
-    )
+    title = call.fields.get("commit_title", str) or (merging if method == "merge" else f"{pull.title} (#{pull.number})")
     message = f"{title}\n\n{call.fields.get('commit_message', str) or pull.title}\n"
     # A rebase is played as a squash: the same tree, and likewise none of the branch's own commits.
     parents = [base, pull.head_sha] if method == "merge" else [base]

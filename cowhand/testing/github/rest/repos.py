@@ -174,9 +174,7 @@ async def get_commit(call: Call) -> Reply | Json:
 @routes("GET ~/compare/{base:.+}...{head:.+}", "contents=read")
 async def compare(call: Call) -> Reply:
     repo, git = call.repo, call.repo.git
-    base, head = [
-        found(await git.resolve(call[end].removeprefix(f"{repo.owner.login}:"))) for end in ("base", "head")
-    ]
+    base, head = [found(await git.resolve(call[end].removeprefix(f"{repo.owner.login}:"))) for end in ("base", "head")]
     if not (merge_base := await git.merge_base(base, head)):
         raise not_found(f"No common ancestor between {call['base']} and {call['head']}.")
     files = await git.diff(merge_base, head)

@@ -80,9 +80,7 @@ def _anchor(note: Fields, files: list[FileDiff], commit_id: str) -> Anchor:
     start_side = note.choice("start_side", SIDES, side)
     start = anchors.row_at(file, start_side, start_line)
     if not start or start.hunk != row.hunk:
-        raise _unprocessable(
-            "Pull request review thread start line must be part of the same hunk as the line."
-        )
+        raise _unprocessable("Pull request review thread start line must be part of the same hunk as the line.")
     if start.position >= row.position:
         raise _unprocessable("Pull request review thread start line must precede the end line.")
     return replace(anchor, start_line=start_line, start_side=start_side)
@@ -216,9 +214,7 @@ async def list_comments(call: Call) -> Reply:
 @routes("GET ~/pulls/comments", READ)
 async def list_repository_comments(call: Call) -> Reply:
     comments = call.since(call.repo.review_comments.values())
-    return call.page(
-        call.sorted(comments, "asc") if "sort" in call.query else comments, partial(_render, call)
-    )
+    return call.page(call.sorted(comments, "asc") if "sort" in call.query else comments, partial(_render, call))
 
 
 def _comment_alone(call: Call, anchor: Anchor, parent: ReviewComment | None = None) -> Reply:
@@ -233,9 +229,7 @@ def _comment_alone(call: Call, anchor: Anchor, parent: ReviewComment | None = No
 def _reply_to(call: Call, comment_id: int) -> Reply:
     parent = found(next((each for each in call.pull.review_comments if each.id == comment_id), None))
     if parent.in_reply_to:
-        raise invalid(
-            "PullRequestReviewComment", "in_reply_to", "custom", "Replies to replies are not supported"
-        )
+        raise invalid("PullRequestReviewComment", "in_reply_to", "custom", "Replies to replies are not supported")
     return _comment_alone(call, parent.original, parent)
 
 
@@ -250,9 +244,7 @@ async def create_comment(call: Call) -> Reply:
         anchor = _anchor(call.fields, await _diff_at(call.pull, commit_id), commit_id)
     except Refusal as refusal:  # unlike a review's, this endpoint's errors are objects
         problem = refusal.body.get("errors", [refusal.message])[0]
-        raise invalid(
-            "PullRequestReviewComment", "pull_request_review_thread.line", "custom", problem
-        ) from None
+        raise invalid("PullRequestReviewComment", "pull_request_review_thread.line", "custom", problem) from None
     return _comment_alone(call, anchor)
 
 
@@ -269,9 +261,7 @@ async def get_comment(call: Call) -> Json:
 @routes("PATCH ~/pulls/comments/{id}", WRITE)
 async def update_comment(call: Call) -> Json:
     require_author_or_writer(call, comment := found(call.repo.review_comments.get(call.id)))
-    if changes := comment.edit(
-        call.fields.text("body", "PullRequestReviewComment", required=True), call.actor
-    ):
+    if changes := comment.edit(call.fields.text("body", "PullRequestReviewComment", required=True), call.actor):
         _announce_comment(call, comment, "edited", changes=changes)
     return _render(call, comment)
 

@@ -1,0 +1,3 @@
+from cowhand.cli import main
+
+main(prog_name="cowhand")

@@ -1,0 +1,67 @@
+"""Commands about money."""
+
+import csv
+import sys
+from datetime import UTC, datetime
+
+import click
+
+from cowhand.cli.support import asynchronous, open_log, print_table
+
+
+def _inert(cell: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+
+
+@click.command()
+@click.option("--since", type=click.DateTime(["%Y-%m-%d"]), help="The first day (UTC). Default: this month's.")
+@click.option("--csv", "as_csv", is_flag=True)
+@asynchronous
+async def usage(since: datetime | None, as_csv: bool) -> None:
+    """Report spending by repository, person and outcome.
+
+    Example: cowhand usage --since 2027-01-01 --csv
+    """
+    from sqlalchemy import func, select
+
+    from cowhand.schema import charges, sessions
+
+    first_day = f"{since or datetime.now(UTC).replace(day=1):%Y-%m-%d}"
+    groups = (sessions.c.name, charges.c.person, sessions.c.outcome)
+    query = select(*groups, func.count(sessions.c.id.distinct()), func.sum(charges.c.dollars))
+    query = query.join(sessions, sessions.c.id == charges.c.session_id).where(charges.c.day >= first_day)
+    async with open_log() as log:
+        found = await log.database.read(lambda c: c.execute(query.group_by(*groups).order_by(*groups)).all())
+    header = ["repository", "person", "outcome", "sessions", "dollars"]
+    if as_csv:
+        rows = [[*map(_inert, row[:3]), row[3], f"{row[4]:.4f}"] for row in found]
+        csv.writer(sys.stdout).writerows([header, *rows])
+    else:
+        total = ["total", "", "", "", f"{sum(row[4] for row in found):.2f}"]
+        print_table(list(map(str.upper, header)), [*([*r[:3], str(r[3]), f"{r[4]:.2f}"] for r in found), total])
+
+
+@click.command()
+@asynchronous
+async def pause() -> None:
+    """Stop all spending. Requests in flight finish, and sessions wait with their work kept."""
+    from cowhand import facts
+
+    async with open_log() as log:
+        await log.database.write(lambda c: facts.put(c, facts.PAUSED, "yes"))
+    click.echo("Paused. `cowhand resume` starts spending again.")
+
+
+@click.command()
+@asynchronous
+async def resume() -> None:
+    """Start spending again."""
+    from cowhand.money import resume_spending
+
+    async with open_log() as log:
+        await log.database.write(resume_spending)
+    click.echo("Resumed.")
+
+
+COMMANDS = [usage, pause, resume]

@@ -1,0 +1,32 @@
+"""Puts a bot and a worker together in one process."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from bot.runtime import Bot
+from bot.service import open_bot, open_front, open_gateway
+from cowhand.log import Log
+from cowhand.settings import Settings
+from worker.service import open_worker
+from worker.wake import Worker
+
+
+@dataclass(frozen=True)
+class Stack:
+    bot: Bot
+    worker: Worker
+    url: str
+    gateway: str
+
+
+@asynccontextmanager
+async def open_stack(settings: Settings, log: Log) -> AsyncIterator[Stack]:
+    internal_host = settings.host if settings.internal_port else "127.0.0.1"
+    async with (
+        open_bot(settings, log) as bot,
+        open_gateway(bot, internal_host, settings.internal_port or 0) as gateway,
+        open_worker(settings, log, [gateway]) as worker,
+        open_front(bot) as url,
+    ):
+        yield Stack(bot, worker, url, gateway)

@@ -1,0 +1,85 @@
+"""Plays a person on the GitHub stand-in, through its REST API."""
+
+import asyncio
+import inspect
+import re
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, TypeVar
+
+from cowhand.testing.github import GitHubStandIn, Repository
+
+T = TypeVar("T")
+Json = dict[str, Any]
+BOT = "cowhand[bot]"
+
+
+async def until(look: Callable[[], Awaitable[T | None] | T | None], seconds: float = 60) -> T:
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        found = look()
+        if seen := await found if inspect.isawaitable(found) else found:
+            return seen
+        await asyncio.sleep(0.05)
+    raise TimeoutError(f"still waiting after {seconds} s")
+
+
+class Person:
+    def __init__(self, github: GitHubStandIn, login: str, repo: Repository) -> None:
+        self.github, self.login, self.repo, self.api = github, login, repo, github.client(login)
+
+    def _url(self, path: str) -> str:
+        return f"/repos/{self.repo.full_name}/{path}"
+
+    async def get(self, path: str) -> Any:
+        return await self.api.getitem(self._url(path))
+
+    async def all(self, path: str) -> list[Json]:
+        return [each async for each in self.api.getiter(self._url(path))]
+
+    async def post(self, path: str, /, **data: Any) -> Any:
+        return await self.api.post(self._url(path), data=data)
+
+    async def patch(self, path: str, /, **data: Any) -> Any:
+        return await self.api.patch(self._url(path), data=data)
+
+    async def delete(self, path: str) -> None:
+        await self.api.delete(self._url(path))
+
+    async def open_issue(self, title: str, body: str | None = None, labels: Sequence[str] = ()) -> int:
+        return int((await self.post("issues", title=title, body=body, labels=list(labels)))["number"])
+
+    async def label(self, number: int, name: str = "cowhand") -> None:
+        await self.post(f"issues/{number}/labels", labels=[name])
+
+    async def comment(self, number: int, body: str) -> int:
+        return int((await self.post(f"issues/{number}/comments", body=body))["id"])
+
+    async def review(self, number: int, body: str = "", event: str = "COMMENT", notes: Sequence[Json] = ()) -> Any:
+        return await self.post(f"pulls/{number}/reviews", body=body, event=event, comments=list(notes))
+
+    async def check(self, ref: str, name: str, conclusion: str, log: str = "") -> None:
+        commit = (await self.get(f"git/ref/heads/{ref}"))["object"]["sha"]
+        await self.post("check-runs", name=name, head_sha=commit, conclusion=conclusion, log=log)
+
+    async def merge(self, number: int) -> None:
+        await self.api.put(self._url(f"pulls/{number}/merge"), data={})
+
+    async def bot_comments(self, number: int) -> list[str]:
+        """Without their hidden markers."""
+        comments = await self.all(f"issues/{number}/comments?per_page=100")
+        return [each["body"].rpartition("<!--")[0].strip() for each in comments if each["user"]["login"] == BOT]
+
+    async def status(self, number: int) -> str:
+        return ["", *await self.bot_comments(number)][-1]
+
+    async def diff(self, number: int) -> str:
+        files = await self.all(f"pulls/{number}/files")
+        return "\n".join(f"{each['filename']}\n{each.get('patch', '')}" for each in files)
+
+    async def first_added_line(self, number: int) -> tuple[str, int]:
+        changed = (await self.get(f"pulls/{number}/files"))[0]
+        header, *lines = changed["patch"].splitlines()
+        kept = [line for line in lines if not line.startswith("-")]
+        first = int(re.findall(r"\+(\d+)", header)[0])
+        return changed["filename"], first + next((at for at, line in enumerate(kept) if line[0] == "+"), 0)

@@ -1,0 +1,76 @@
+from contextlib import AsyncExitStack
+from functools import partial
+from itertools import count
+from pathlib import Path
+
+import pytest
+
+from tests.deployments import Processes
+from tests.services import Postgres, Redis
+from tests.world import open_world
+
+SHARED = Path(__file__).parents[2] / "shared"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--cluster", action="store_true", help="Run every story on PostgreSQL and arq, across processes.")
+
+
+@pytest.fixture
+def shared():
+    """Outside test files, which are not part of the project."""
+    if not SHARED.is_dir():
+        pytest.skip("../shared is absent")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def redis():
+    with Redis() as server:
+        yield server
+
+
+@pytest.fixture
+def cluster(request):
+    """Options for `start`: `await start(**cluster(bots=2, workers=3))`."""
+
+    def options(bots=1, workers=1):
+        return {
+            "deployment": partial(Processes, bots=bots, workers=workers),
+            "database_url": request.getfixturevalue("postgres").new_database(),
+            "redis_url": request.getfixturevalue("redis").url,
+        }
+
+    return options
+
+
+@pytest.fixture
+async def start(tmp_path, request, cluster):
+    """Starts a world: `world = await start(files={...}, budget=1)`. See open_world."""
+    numbers = count()
+    async with AsyncExitStack() as stack:
+
+        async def start(**options):
+            if request.config.getoption("--cluster") and "deployment" not in options:
+                options = cluster() | options
+            (root := tmp_path / f"world{next(numbers)}").mkdir()
+            return await stack.enter_async_context(open_world(root, **options))
+
+        yield start
+
+
+@pytest.fixture
+async def world(start):
+    return await start()
+
+
+@pytest.fixture(params=["bubblewrap", "docker", "cluster"])
+def anywhere(request, cluster):
+    """Options for `start`: each provider in one process on SQLite, then PostgreSQL and arq across processes."""
+    return cluster() if request.param == "cluster" else {"sandbox": request.param}

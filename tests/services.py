@@ -1,0 +1,116 @@
+"""Throwaway PostgreSQL and Redis servers on loopback, and what to do when a service is missing."""
+
+import glob
+import os
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from functools import cache
+from pathlib import Path
+
+import docker
+import psycopg
+import pytest
+
+TEST_IMAGE = "cowhand-test-base"
+
+
+def missing(what):
+    if os.environ.get("CI"):
+        pytest.fail(f"{what} is missing")
+    pytest.skip(f"{what} is missing")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@cache
+def has_docker():
+    try:
+        docker.from_env(timeout=10).images.get(TEST_IMAGE)
+    except docker.errors.DockerException:
+        return False
+    return True
+
+
+def need_sandbox(provider):
+    if provider == "docker" and not has_docker():
+        missing(f"A Docker engine with the image {TEST_IMAGE}")
+    if provider == "bubblewrap" and not shutil.which("bwrap"):
+        missing("bubblewrap")
+
+
+class Server:
+    stop_signal = signal.SIGKILL
+    options = {}
+
+    def start(self):
+        self.process = subprocess.Popen(
+            self.command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, cwd="/", **self.options
+        )
+        deadline = time.monotonic() + 60
+        while True:
+            try:
+                return self.probe()
+            except (OSError, psycopg.OperationalError):
+                assert self.process.poll() is None and time.monotonic() < deadline, f"{self.command[0]} did not start"
+                time.sleep(0.05)
+
+    def stop(self):
+        self.process.send_signal(self.stop_signal)
+        self.process.wait()
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+
+class Redis(Server):
+    def __init__(self):
+        self.port = free_port()
+        self.url = f"redis://127.0.0.1:{self.port}"
+        program = shutil.which("redis-server") or missing("redis-server")
+        self.command = [program, "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+
+    def probe(self):
+        socket.create_connection(("127.0.0.1", self.port)).close()
+
+
+class Postgres(Server):
+    stop_signal = signal.SIGQUIT  # no shutdown checkpoint: the next start is a crash recovery
+
+    def __init__(self):
+        found = [*sorted(glob.glob("/usr/lib/postgresql/*/bin/initdb"), reverse=True), shutil.which("initdb")]
+        programs = Path(found[0] or missing("PostgreSQL")).resolve().parent
+        self.port, self.directory = free_port(), tempfile.mkdtemp(prefix="cowhand-postgres-")
+        if os.geteuid() == 0:  # which PostgreSQL refuses to run as
+            shutil.chown(self.directory, "nobody")
+            self.options = {"user": "nobody"}
+        initialise = [programs / "initdb", "-D", self.directory, "-U", "cowhand", "-A", "trust", "-E", "UTF8", "-N"]
+        subprocess.run([*initialise, "--no-locale"], check=True, capture_output=True, cwd="/", **self.options)
+        self.command = [programs / "postgres", "-D", self.directory, "-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
+
+    def url(self, name):
+        return f"postgresql://cowhand@127.0.0.1:{self.port}/{name}"
+
+    def probe(self):
+        psycopg.connect(self.url("postgres")).close()
+
+    def new_database(self):
+        name = f"test_{secrets.token_hex(4)}"
+        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return self.url(name)
+
+    def __exit__(self, *_):
+        self.stop()
+        shutil.rmtree(self.directory)

@@ -1,0 +1,206 @@
+"""Cowhand between its two stand-ins, with people to play and the log to read."""
+
+import asyncio
+import os
+import sys
+import tempfile
+import time
+from contextlib import asynccontextmanager
+from pathlib import Path
+from unittest import mock
+
+from sqlalchemy import func, select
+
+from cowhand import events as e
+from cowhand.cli.support import open_log
+from cowhand.schema import jobs, sessions
+from cowhand.settings import load_settings
+from cowhand.testing.github import GitHubStandIn
+from cowhand.testing.model import ModelStandIn, bash, call, in_order, say
+from cowhand.testing.people import Person, until
+from tests.deployments import InProcess, as_environment
+from tests.services import TEST_IMAGE, need_sandbox
+from worker.service import choose_provider
+from worker.workspace.fleet import Fleet
+
+FILES = {"README.md": "# Widgets\n", "app.py": "def answer():\n    return 41\n"}
+IDENTITY = ("-c", "user.name=maintainer", "-c", "user.email=maintainer@example.com")
+
+
+def commit(command, message="Change"):
+    """A reply that changes something and commits it."""
+    return bash(f"{command}\ngit add -A && git commit -qm '{message}'")
+
+
+FIX = commit("sed -i s/41/42/ app.py", "Answer 42")
+OPEN = call("open_pull_request", title="Answer 42", body="It was 41.")
+MAIN_JOB = (FIX, OPEN, say("It answers 42 now."))
+
+
+async def run(*command, cwd=None, env=None, stdin=None):
+    """Returns the exit code, and stdout followed by stderr."""
+    pipe = asyncio.subprocess.PIPE
+    process = await asyncio.create_subprocess_exec(
+        *map(str, command), cwd=cwd, env=env, stdin=pipe, stdout=pipe, stderr=pipe
+    )
+    out, errors = await process.communicate(stdin)
+    return process.returncode, (out + errors).decode(errors="replace")
+
+
+async def git(directory, *arguments):
+    code, output = await run("git", *IDENTITY, "-C", directory, *arguments)
+    assert code == 0, output
+    return output.strip()
+
+
+def write_files(directory, files):
+    """A value of None deletes the file."""
+    for name, content in files.items():
+        path = Path(directory, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if content is None:
+            path.unlink()
+        else:
+            path.write_bytes(content if isinstance(content, bytes) else content.encode())
+
+
+class World:
+    def __init__(self, root, github, model, options):
+        self.root, self.github, self.model = root, github, model
+        self.options = {"home": root / "home", "checks_grace_seconds": 0.3, "waiting_sandboxes": 0} | options
+
+    def settings(self, **more):
+        with mock.patch.dict(os.environ, as_environment(self.options | more)):
+            return load_settings()
+
+    async def add_repository(self, name, files=FILES, **options):
+        """`files` is a dict of contents, a directory or a git repository, or None for an empty repository."""
+        if isinstance(files, dict):
+            write_files(source := Path(tempfile.mkdtemp(dir=self.root)), files)
+            files = source
+        return await self.github.add_repository(name, source=files, **options)
+
+    def person(self, login, repo=None):
+        if login not in self.github.tokens:
+            self.github.add_user(login)
+        return Person(self.github, login, repo or self.repo)
+
+    def script(self, *replies):
+        self.model.script = in_order(*replies)
+
+    async def restart(self, **options):
+        await self.cowhand.stop()
+        self.options |= options
+        await self.cowhand.start()
+
+    async def cli(self, *arguments, **options):
+        return await run(
+            sys.executable, "-m", "cowhand", *arguments, env=os.environ | as_environment(self.options), **options
+        )
+
+    async def work(self, *replies, title="The answer is wrong", body="It should be 42.", repo=None):
+        """A maintainer labels a new issue, and the turn runs to its end. Returns the issue's number."""
+        if replies:
+            self.script(*replies)
+        issue = await self.person("maintainer", repo).open_issue(title, body, labels=["cowhand"])
+        await self.rested(issue, repo=repo)
+        return issue
+
+    async def tell(self, number, text, repo=None):
+        """A maintainer comments, and everything that follows from that happens."""
+        await self.person("maintainer", repo).comment(number, text)
+        await self.quiet()
+
+    async def session(self, number, repo=None, reviewing=False):
+        repo = repo or self.repo
+        return await self.log.find_session(f"{repo.installation_id}/{repo.id}#{number}{'/review' * reviewing}")
+
+    async def events(self, number, *kinds, **where):
+        session = await self.session(number, **where)
+        return await self.log.get_events(session.id, types=kinds or None) if session else []
+
+    async def results(self, number, **where):
+        return [each.content for each in await self.events(number, e.ToolResult, **where)]
+
+    async def rested(self, number, turns=1, seconds=90, **where):
+        """Waits until that many turns have ended, and GitHub shows it."""
+
+        async def has_rested():
+            return len(await self.events(number, e.StatusIdle, **where)) >= turns
+
+        await until(has_rested, seconds)
+        await self.quiet()
+        return await self.session(number, **where)
+
+    async def quiet(self, seconds=90):
+        """Waits until no delivery, session or job is under way or due within a second."""
+
+        def busy(connection):
+            soon = time.time() + 1
+            awake = (sessions.c.wake_at < soon) | (sessions.c.mirrored < sessions.c.position)
+            due = (jobs.c.due_at < soon) | (jobs.c.lease_until > 0)
+            counts = [select(func.count()).where(each).scalar_subquery() for each in (awake, due)]
+            return sum(connection.execute(select(*counts)).one())
+
+        async def is_quiet():
+            await self.github.settled()
+            return not await self.log.database.read(busy) and not self.github.sending
+
+        await until(is_quiet, seconds)
+
+    async def status(self, number, containing="", repo=None, seconds=60):
+        """The bot's latest comment, once it has that text."""
+        person = self.person("maintainer", repo)
+
+        async def shown():
+            return status if containing in (status := await person.status(number)) else None
+
+        try:
+            return await until(shown, seconds)
+        except TimeoutError:
+            raise AssertionError(f"{containing!r} is not in: {await person.status(number)}") from None
+
+    async def push(self, branch, files, login="maintainer", repo=None, message="A person's change"):
+        """A person commits to a branch, which starts from the default one if it is new. Returns the commit."""
+        repo, clone = repo or self.repo, tempfile.mkdtemp(dir=self.root)
+        await git(self.root, "clone", "-q", self.github.clone_url(repo.full_name, login), clone)
+        exists = await git(clone, "branch", "-r", "--list", f"origin/{branch}")
+        await git(clone, "checkout", "-q", "-B", branch, *([f"origin/{branch}"] if exists else []))
+        write_files(clone, files)
+        await git(clone, "add", "-A")
+        await git(clone, "commit", "-qm", message)
+        await git(clone, "push", "-q", "origin", f"HEAD:refs/heads/{branch}")
+        return await git(clone, "rev-parse", "HEAD")
+
+    async def file(self, ref, path, repo=None):
+        return await git((repo or self.repo).path, "show", f"{ref}:{path}")
+
+    async def branches(self, repo=None):
+        return (await git((repo or self.repo).path, "branch", "--format=%(refname:short)")).split("\n")
+
+    async def provider(self):
+        return await choose_provider(self.settings(), self.log.database)
+
+
+@asynccontextmanager
+async def open_world(root, deployment=InProcess, files=FILES, private=False, sandbox="bubblewrap", **options):
+    """`options` are settings. `deployment` is called with the world; None starts no Cowhand."""
+    need_sandbox(sandbox)
+    options |= {"sandbox": sandbox} | ({"sandbox_image": TEST_IMAGE} if sandbox == "docker" else {})
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("COWHAND_", "ANTHROPIC_"))}
+    async with GitHubStandIn(root / "github") as github, ModelStandIn(in_order(say("Hello."))) as model:
+        with mock.patch.dict(os.environ, inherited | github.env | model.env, clear=True):
+            world = World(root, github, model, options)
+            world.repo = await world.add_repository("acme/widgets", files, private=private)
+            world.maintainer, world.outsider = world.person("maintainer"), world.person("outsider")
+            async with open_log(world.settings()) as world.log:
+                world.cowhand = deployment and deployment(world)
+                try:
+                    if world.cowhand:
+                        await world.cowhand.start()
+                        github.webhook_urls = [f"{url}/webhook" for url in world.cowhand.urls]
+                    yield world
+                finally:
+                    if world.cowhand:
+                        await world.cowhand.stop()
+                    await Fleet(await world.provider(), world.log.database, world.settings()).clear()
