@@ -89,7 +89,7 @@ class UserMessage(Input, type="user.message"):
     sent_at: float = 0  # by GitHub's clock
     quotes_outsider: bool = False
     plan_only: bool = False
-    approves: list[str] | None = None  # the held commits that it approves; [] approves a plan
+    approves: list[str] | None = None  # the held commits and calls that it approves; [] approves a plan
     budget: float | None = None
     allows_host: str | None = None
 
@@ -204,6 +204,42 @@ class SandboxStarted(Event, type="sandbox.started"):
 
 class SandboxLost(Event, type="sandbox.lost"):
     hand: str
+
+
+class HandsGiven(Event, type="sandbox.given"):
+    """To a child, or back to its parent."""
+
+    hands: list[str]
+
+
+class HandsReceived(Event, type="sandbox.received"):
+    sandboxes: dict[str, SandboxStarted]
+    epoch: int  # the last that their residents may have seen
+
+
+class ChildStarted(Event, type="session.thread_created"):
+    child: str
+    borrows: list[str]
+
+
+class ChildEnded(Event, type="session.thread_status_idle"):
+    child: str
+
+
+class Woken(Input, type="session.woken"):
+    """What the session waited for has happened. The model is told nothing."""
+
+
+class CallHeld(Event, type="tool.call_held"):
+    digest: str
+    tool: str
+    input: Json
+
+
+class CallApproved(Event, type="tool.call_approved"):
+    """The approval is used up."""
+
+    digest: str
 
 
 class HostBlocked(Event, type="sandbox.host_blocked"):

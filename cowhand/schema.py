@@ -105,6 +105,28 @@ sandboxes = Table(
     Column("created_at", Double, nullable=False),
 )
 
+workers = Table(
+    "workers",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("seen_at", Double, nullable=False),
+    Column("running", Integer, nullable=False),
+    Column("capacity", Integer, nullable=False),
+    Column("provider", Text, nullable=False),
+)
+
+# Machines in other networks that dial in with `cowhand hand`.
+hands = Table(
+    "hands",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("key_hash", Text, nullable=False),
+    Column("repositories", Text, nullable=False),  # patterns, separated by spaces
+    Column("description", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("seen_at", Double),
+)
+
 checkpoints = Table(
     "checkpoints",
     metadata,

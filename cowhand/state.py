@@ -30,9 +30,12 @@ class State(BaseModel):
     read_outsider: bool = False
     planning: bool = False
     held: dict[str, str] = {}  # repository -> commit
+    held_calls: dict[str, e.CallHeld] = {}
     approved: list[str] = []
 
     sandboxes: dict[str, e.SandboxStarted] = {}
+    epoch_base: int = 0  # added to a lease's epoch, so that a borrowed sandbox sees it as newer
+    children: dict[str, list[str]] = {}  # those at work, and the hands that each has borrowed
     forked_from: str | None = None  # a branch
     pushes: dict[str, e.Push] = {}
     verified: e.Verified | None = None
@@ -65,6 +68,17 @@ class State(BaseModel):
             return "unfinished"
         return "reviewed" if self.reviewed else "pushed" if self.pushes else "answered"
 
+    @property
+    def waits_for_a_person(self) -> bool:
+        return bool(self.question or self.held or self.held_calls or self.planning)
+
+    def why_no_push(self, repository: Repository) -> str | None:
+        if not repository.writable:
+            return "this session may only read this repository"
+        if self.origin.ancestors:
+            return "a delegated task does not push: commit, and the session that delegated it takes the commits"
+        return "nothing can be pushed until a writer approves the plan" if self.planning else None
+
     def base_of(self, repository: Repository) -> str:
         pull = self.pulls.get(repository.name)
         return pull.base if pull else self.grant.base_of(repository)
@@ -80,7 +94,7 @@ class State(BaseModel):
                 self.grant, self.config = event.grant, event.config
             case e.SessionForked():
                 self.sandboxes, self.pushes, self.pulls, self.verified = {}, {}, {}, None
-                self.forked_from = event.branch
+                self.forked_from, self.children, self.approved = event.branch, {}, []
             case e.UserMessage():
                 self._hear(event)
             case e.UserInterrupt():
@@ -101,6 +115,19 @@ class State(BaseModel):
                 self.sandboxes[event.hand] = event
             case e.SandboxLost():
                 self.sandboxes.pop(event.hand, None)
+            case e.HandsGiven():
+                self.sandboxes = {hand: each for hand, each in self.sandboxes.items() if hand not in event.hands}
+            case e.HandsReceived():
+                self.sandboxes |= event.sandboxes
+                self.epoch_base = max(self.epoch_base, event.epoch)
+            case e.ChildStarted():
+                self.children[event.child] = event.borrows
+            case e.ChildEnded():
+                self.children.pop(event.child, None)
+            case e.CallHeld():
+                self.held_calls[event.digest] = event
+            case e.CallApproved():
+                self.approved = [each for each in self.approved if each != event.digest]
             case e.HostBlocked():
                 self.blocked_hosts.append(event.host)
             case e.PushHeld():
@@ -121,7 +148,7 @@ class State(BaseModel):
     def _hear(self, message: e.UserMessage) -> None:
         self.requester = message.author
         self.requested_at = max(self.requested_at, message.sent_at or message.at)
-        self.question, self.held, self.blocked_hosts = None, {}, []
+        self.question, self.held, self.held_calls, self.blocked_hosts = None, {}, {}, []
         self.repairs = self.replies = 0
         self.read_outsider |= message.quotes_outsider
         self.planning |= message.plan_only

@@ -8,6 +8,9 @@ from pydantic import BaseModel, Field, ValidationError
 from cowhand.errors import ToolError
 
 
+DEFAULT_HAND = "sandbox"
+
+
 class Tool(BaseModel):
     name: ClassVar[str]
 
@@ -47,6 +50,7 @@ class Bash(Tool):
     name = "bash"
     command: str
     timeout: int = Field(600, ge=1, le=3600, description="Seconds.")
+    hand: str | None = None
 
 
 class Editor(Tool):
@@ -64,6 +68,7 @@ class Editor(Tool):
     new_str: str | None = None
     insert_line: int | None = None
     insert_text: str | None = None
+    hand: str | None = None
 
 
 class OpenPullRequest(Tool):
@@ -120,6 +125,17 @@ class Ask(Tool):
 
     name = "ask"
     question: str = Field(min_length=1, max_length=10_000)
+
+
+class Delegate(Tool):
+    """Give a self-contained task to another agent, and wait for its report. It knows only what you write
+    here. Several calls in one reply run in parallel. Each works on a copy of your files, so commit first;
+    its commits come back as a local branch for you to merge.
+    """
+
+    name = "delegate"
+    task: str = Field(min_length=1)
+    hands: list[str] = Field([], description='Live hands to lend it, such as "sandbox", in place of a copy.')
 
 
 class Recall(Tool):
