@@ -1,0 +1,45 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+
+.PHONY: demo up test bench lint pins sandbox
+
+demo: sandbox
+	@$(BIN)/cowhand demo $(ARGS)
+
+up: sandbox
+	@$(BIN)/cowhand up
+
+test: .venv/has-dev
+	@scripts/test $(ARGS)
+
+bench: .venv/has-dev sandbox
+	@$(BIN)/python -m bench $(ARGS)
+
+lint: .venv/has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+# Keeps the pins that still fit pyproject.toml. ARGS=--upgrade moves them all.
+pins: | $(BIN)/pip
+	test -x $(BIN)/uv || $(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --no-header --no-annotate \
+		--output-file constraints.txt $(ARGS) pyproject.toml
+
+sandbox: .venv/has-cowhand
+	@scripts/need-sandbox
+
+$(BIN)/pip:
+	@scripts/make-venv "$(PYTHON)"
+
+.venv/has-cowhand: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing Cowhand in .venv"
+	@$(INSTALL) .
+	@touch $@
+
+.venv/has-dev: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing Cowhand and its development tools in .venv"
+	@$(INSTALL) '.[dev,claude-code]'
+	@touch $@ .venv/has-cowhand
