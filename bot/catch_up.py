@@ -6,6 +6,7 @@ from datetime import datetime
 
 from pydantic import ValidationError
 
+from bot.github.errors import Refused
 from bot.jobs import Attempt, Job
 from bot.runtime import Bot
 from bot.webhook import accept, is_wanted
@@ -31,8 +32,8 @@ class CatchUp(Job, kind="catch-up"):
                 missed[delivery["guid"]] = delivery
         for guid, delivery in reversed(missed.items()):
             if guid not in arrived:
-                whole = await api.getitem(f"/app/hook/deliveries/{delivery['id']}")
-                with suppress(ValidationError):
+                with suppress(ValidationError, Refused):  # one that cannot be had must not hold up the rest
+                    whole = await api.getitem(f"/app/hook/deliveries/{delivery['id']}")
                     await accept(bot, guid, delivery["event"], whole["request"]["payload"] or {})
                 handled[guid] = now
         return {"through": now, "handled": {guid: at for guid, at in handled.items() if at > now - 2 * LATENESS}}

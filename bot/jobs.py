@@ -9,16 +9,18 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import aiohttp
 from pydantic import BaseModel
-from sqlalchemy import Connection, Row, bindparam, case, delete, select, update
+from sqlalchemy import Connection, Row, bindparam, case, delete, func, select, update
 from sqlalchemy.exc import SQLAlchemyError
+from structlog.contextvars import bind_contextvars, clear_contextvars
 
 from bot.github.errors import Refused, Unavailable
-from cowhand.database import upsert
+from cowhand.database import is_passing, upsert
 from cowhand.events import Json
 from cowhand.schema import jobs
 from cowhand.service import cancel, every, running
-from cowhand.telemetry import logger, record_error
+from cowhand.telemetry import JOBS, logger, record_error
 
 if TYPE_CHECKING:
     from bot.runtime import Bot
@@ -44,6 +46,7 @@ class Attempt:
     key: str
     is_retry: bool  # an earlier attempt may have had its effect
     result: Json  # of the last run that ended
+    holder: str = ""
 
 
 class Job(BaseModel):
@@ -104,6 +107,13 @@ _SETTLE = _HELD.values(
 )
 
 
+def hold(connection: Connection, attempt: Attempt, seconds: float) -> None:
+    """Call just before an effect: it ends an attempt that another bot has taken over."""
+    renewal = {"job": attempt.key, "holder": attempt.holder, "lease_until": time.time() + seconds}
+    if not connection.execute(_HELD, renewal).rowcount:
+        raise Later(0)
+
+
 class Jobs:
     def __init__(self, bot: "Bot") -> None:
         self._bot, self._database = bot, bot.database
@@ -140,6 +150,7 @@ class Jobs:
             async with running(
                 every(0.25, self._start_due, "queue", sooner=self._look),
                 every(self._lease_seconds / 4, self._renew, "queue"),
+                every(5, self._count, "queue"),
                 every(3600, self._forget_old, "queue"),
             ):
                 yield
@@ -150,7 +161,9 @@ class Jobs:
         if (room := AT_ONCE - len(self._running)) <= 0:
             return
         now = time.time()
-        if keys := await self._database.read(lambda c: c.scalars(_DUE, {"now": now, "room": room}).all()):
+        due = await self._database.read(lambda c: c.scalars(_DUE, {"now": now, "room": room}).all())
+        # After a database outage, the leases of jobs that still run here may have lapsed.
+        if keys := sorted(set(due) - {row.key for row in self._running.values()}):
             lease = {"keys": keys, "now": now, "holder": secrets.token_hex(8), "until": now + self._lease_seconds}
             rows = await self._database.write(lambda c: c.execute(_CLAIM, lease).all())
             for row in sorted(rows, key=lambda row: row.due_at):
@@ -168,9 +181,13 @@ class Jobs:
         earlier = json.loads(row.result or "{}")
         earlier.pop("error", None)
         outcome: Json = {"attempts": row.attempts, "again": time.time()}  # if this bot is stopped meanwhile
+        clear_contextvars()
+        bind_contextvars(job=row.kind, key=row.key)
         try:
+            if row.kind not in KINDS:  # a newer release made it, and will take it
+                raise Later(self._lease_seconds)
             job = KINDS[row.kind].model_validate_json(row.payload)
-            result = await job.run(self._bot, Attempt(row.key, row.attempts > 1, earlier))
+            result = await job.run(self._bot, Attempt(row.key, row.attempts > 1, earlier, row.lease))
             outcome = {"attempts": 0, "again": None, "result": json.dumps(earlier | (result or {}))}
         except Later as later:
             outcome = {"attempts": row.attempts - 1, "again": time.time() + later.seconds}
@@ -186,6 +203,9 @@ class Jobs:
         if held := [{"job": r.key, "holder": r.lease, "lease_until": until} for r in self._running.values()]:
             await self._database.write(lambda c: c.execute(_HELD, sorted(held, key=lambda each: each["job"])))
 
+    async def _count(self) -> None:
+        JOBS.set(await self._database.read(lambda c: c.scalar(select(func.count()).where(j.due_at.is_not(None)))) or 0)
+
     async def _forget_old(self) -> None:
         passing = [kind for kind, job in KINDS.items() if not job.lasting]
         old = delete(jobs).where(j.due_at.is_(None), j.updated_at < time.time() - KEEP_SECONDS)
@@ -193,11 +213,12 @@ class Jobs:
 
 
 def _after_failure(row: Row[Any], error: Exception, earlier: Json) -> Json:
-    record_error("github" if isinstance(error, Refused | Unavailable) else "queue", error, job=row.kind)
-    is_passing = isinstance(error, Unavailable | SQLAlchemyError)
-    most = MOST_ATTEMPTS if is_passing else 1 if isinstance(error, Refused) else MOST_ATTEMPTS_AFTER_A_BUG
+    is_outage = isinstance(error, Unavailable | aiohttp.ClientError | TimeoutError)
+    record_error("github" if is_outage or isinstance(error, Refused) else "queue", error)
+    may_pass = is_outage or is_passing(error)
+    most = MOST_ATTEMPTS if may_pass else 1 if isinstance(error, Refused) else MOST_ATTEMPTS_AFTER_A_BUG
     if row.attempts >= most:
-        logger.warning("job given up", job=row.kind, key=row.key)
+        logger.warning("job given up")
         cause = str(error) if isinstance(error, Refused | Unavailable) else type(error).__name__
         return {"attempts": 1, "again": None, "result": json.dumps(earlier | {"error": cause})}
     pause = getattr(error, "retry_after", None) or min(LONGEST_PAUSE, 0.25 * 2 ** min(row.attempts, 20))

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, select, update
 
 from bot.github.app import Repo
 from bot.github.errors import Refused
-from bot.jobs import Attempt, Job, Later
+from bot.jobs import Attempt, Job, Later, hold
 from bot.runtime import Bot
 from bot.text.outgoing import fit
 from cowhand.database import upsert
@@ -60,7 +60,12 @@ class Write(Job):
         if not await self.is_needed(repo, attempt):
             return None
         name, burst = f"installation {self.installation}", URGENT_BURST if self.urgent else PATIENT_BURST
-        if wait := await bot.database.write(lambda c: take_turn(c, name, 1, burst)):
+
+        def get_leave(connection: Connection) -> float:
+            hold(connection, attempt, bot.settings.lease_seconds)
+            return take_turn(connection, name, 1, burst)
+
+        if wait := await bot.database.write(get_leave):
             raise Later(wait + random.uniform(0, 0.5 if self.urgent else 5))
         return await self.write(bot, repo, attempt)
 

@@ -2,7 +2,9 @@
 
 import asyncio
 import queue
+import sqlite3
 import threading
+import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager
@@ -11,7 +13,8 @@ from typing import Any, TypeVar
 
 from sqlalchemy import Connection, Engine, Table, create_engine, event, make_url
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
+from tenacity import retry, retry_if_exception, stop_after_delay, wait_random
 
 from cowhand.errors import Misconfigured
 from cowhand.migrations import migrate
@@ -19,6 +22,12 @@ from cowhand.migrations import migrate
 T = TypeVar("T")
 Work = Callable[[Connection], T]
 CONNECTIONS = 8
+PATIENCE_SECONDS = 5  # enough for a restart, and within the ten that GitHub waits for an answer
+
+
+def is_passing(error: BaseException) -> bool:
+    """A lost connection, a deadlock or a full disk, as against a statement that will never work."""
+    return isinstance(error, OperationalError) or (isinstance(error, DBAPIError) and error.connection_invalidated)
 
 
 class Database:
@@ -32,16 +41,34 @@ class Database:
             with self._reader.connect() as connection:
                 return work(connection)
 
-        return await asyncio.wrap_future(self._threads.submit(run))
+        return await self._patiently(run, may_repeat=lambda: True)
 
     async def write(self, work: Work[T]) -> T:
-        """One transaction, durable on return. `work` may be run again, so it has no other effects."""
+        """One transaction, durable on return. `work` may be run again, so it has no other effects.
+
+        A commit that fails may have gone through all the same, so that is never repeated.
+        """
+        is_committing = False
 
         def run() -> T:
+            nonlocal is_committing
             with self.engine.begin() as connection:
-                return work(connection)
+                result = work(connection)
+                is_committing = True
+                return result
 
-        return await asyncio.wrap_future(self._threads.submit(run))
+        return await self._patiently(run, may_repeat=lambda: not is_committing)
+
+    async def _patiently(self, run: Callable[[], T], may_repeat: Callable[[], bool]) -> T:
+        deadline, pause = time.monotonic() + PATIENCE_SECONDS, 0.0
+        while True:
+            try:
+                return await asyncio.wrap_future(self._threads.submit(run))
+            except DBAPIError as error:
+                if not (is_passing(error) and may_repeat() and time.monotonic() < deadline):
+                    raise
+            await asyncio.sleep(pause)
+            pause = min(0.5, 2 * pause + 0.02)
 
     def close(self) -> None:
         self._threads.shutdown()
@@ -105,18 +132,30 @@ def upsert_for(dialect: str, table: Table) -> postgresql.Insert | sqlite.Insert:
     return sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
 
 
+# SQLite does not wait for the lock that switching to WAL takes, so processes that start together have to.
+@retry(
+    retry=retry_if_exception(lambda error: getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY),
+    wait=wait_random(0.01, 0.05),
+    stop=stop_after_delay(30),
+    reraise=True,
+)
+def _prepare_sqlite(connection: sqlite3.Connection, _: object) -> None:
+    connection.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=FAST")
+
+
 def _engine(address: str) -> Engine:
     url = make_url(address)
     options: dict[str, Any] = {"hide_parameters": True, "pool_size": CONNECTIONS + 1}
     if url.get_backend_name() == "sqlite":
         engine = create_engine(url, connect_args={"isolation_level": None, "timeout": 30}, **options)
-        pragmas = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=FAST"
-        event.listen(engine, "connect", lambda connection, _: connection.executescript(pragmas))
+        event.listen(engine, "connect", _prepare_sqlite)
         return engine
     if url.get_backend_name() not in ("postgres", "postgresql"):
         raise ArgumentError("unknown kind of database")
     # A process that freezes inside a transaction must not keep its rows locked against its successor.
     arguments = {"connect_timeout": 5, "options": "-c idle_in_transaction_session_timeout=5000"}
+    # A server that vanishes without closing its connections would otherwise hold a thread for hours.
+    arguments |= {"keepalives_idle": 10, "keepalives_interval": 2, "tcp_user_timeout": 15_000}
     return create_engine(url.set(drivername="postgresql+psycopg"), connect_args=arguments, **options)
 
 

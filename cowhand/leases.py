@@ -34,6 +34,7 @@ _RUNNING_BESIDE = (
     .where(_others.c.repository + "" == s.repository)
     .scalar_subquery()
 )
+_ONE_AT_A_TIME = select(func.pg_advisory_xact_lock(func.hashtext(s.repository))).where(s.id == bindparam("session"))
 _CLAIM = (
     update(sessions)
     .where(s.id == bindparam("session"), s.pool == bindparam("from_pool"))
@@ -46,6 +47,8 @@ _CLAIM = (
 
 def claim(connection: Connection, session_id: str, pool: str, seconds: float, most: int) -> Lease | None:
     """Takes a session that is due and free, unless `most` of its repository's are running."""
+    if connection.dialect.name == "postgresql":  # or claims made together would each count without the others
+        connection.execute(_ONE_AT_A_TIME, {"session": session_id})
     token, now = f"{session_id}.{secrets.token_urlsafe(32)}", time.time()
     values = {"session": session_id, "from_pool": pool, "now": now, "until": now + seconds, "most": most}
     epoch = connection.scalar(_CLAIM, values | {"hash": _digest(token)})

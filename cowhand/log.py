@@ -160,6 +160,9 @@ def _fold(connection: Connection, session_id: str, facts: list[e.Event]) -> None
         connection.execute(_WAKE, values | {"last_input": inputs[-1].position, "now": time.time()})
     else:
         connection.execute(_UPDATE, values)
+    for stop in [event for event in facts if isinstance(event, e.UserInterrupt)]:
+        for child in state.children:
+            append(connection, child, [e.UserInterrupt(reason=stop.reason)])
 
 
 def _columns(state: State) -> dict[str, Any]:

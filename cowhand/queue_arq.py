@@ -60,6 +60,6 @@ class ArqDoorbell(Doorbell):
                         await self.redis.execute_command("BLPOP", KNOCKS, 1)  # type: ignore[no-untyped-call]
                     else:
                         await asyncio.sleep(0.1)
-            except RedisError as error:
+            except Exception as error:  # arq raises its jobs' failures here too
                 record_error("queue", error)
                 await asyncio.sleep(1)

@@ -4,6 +4,7 @@ import logging
 import sys
 import traceback
 from pathlib import Path
+from typing import get_args
 
 import structlog
 from prometheus_client import Counter, Gauge, Histogram
@@ -25,20 +26,38 @@ TOKENS = Counter("cowhand_tokens", "Model tokens.", ["kind"])
 DOLLARS = Counter("cowhand_dollars", "Model spend.")
 RUNNING = Gauge("cowhand_sessions_running", "Sessions that this worker holds.")
 QUEUED = Gauge("cowhand_sessions_queued", "Sessions that are due and have no worker.")
+JOBS = Gauge("cowhand_jobs_pending", "Deliveries and writes to GitHub that are not done yet.")
+
+for _layer in get_args(Layer):  # a rate needs the zero before the first failure
+    ERRORS.labels(_layer)
+
+
+def _place(filename: str, line: int | None) -> str:
+    return f"{'/'.join(Path(filename).parts[-2:])}:{line}"
+
+
+def _outline(error: BaseException) -> dict[str, object]:
+    """An exception's text may quote content or a secret, so only its type and place are logged."""
+    return {
+        "kind": type(error).__name__,
+        "cause": error.__cause__ and type(error.__cause__).__name__,
+        "status": getattr(error, "status_code", None),
+        "where": [_place(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)[-6:]],
+    }
 
 
 def record_error(layer: Layer, error: BaseException, **context: object) -> None:
-    """An exception's text may quote content or a secret, so only its type and place are logged."""
     ERRORS.labels(layer).inc()
-    frames = traceback.extract_tb(error.__traceback__)[-6:]
-    logger.warning(
-        "error",
-        layer=layer,
-        kind=type(error).__name__,
-        status=getattr(error, "status_code", None),
-        where=[f"{'/'.join(Path(frame.filename).parts[-2:])}:{frame.lineno}" for frame in frames],
-        **context,
-    )
+    logger.warning("error", layer=layer, **_outline(error), **context)
+
+
+class _Libraries(logging.Handler):
+    """Libraries quote requests, results and exceptions, so their words are left out."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        error = record.exc_info[1] if record.exc_info else None
+        details = _outline(error) if error else {}
+        logger.warning("library", logger=record.name, line=_place(record.pathname, record.lineno), **details)
 
 
 def configure_logging(level: int = logging.INFO) -> None:
@@ -52,4 +71,6 @@ def configure_logging(level: int = logging.INFO) -> None:
         wrapper_class=structlog.make_filtering_bound_logger(level),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
     )
+    logging.basicConfig(handlers=[_Libraries(logging.WARNING)], level=logging.WARNING, force=True)
+    logging.captureWarnings(True)
     logging.getLogger("arq").setLevel(logging.CRITICAL)

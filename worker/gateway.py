@@ -9,14 +9,15 @@ from aiohttp import web
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, wait_exponential
 from yarl import URL
 
-from cowhand.errors import Failure, ToolError
+from cowhand.errors import ToolError
 from cowhand.leases import Lease
 from cowhand.log import LeaseLost
 from cowhand.telemetry import record_error
+from worker.session import Park
 
 PATIENCE_SECONDS = 60
 REQUEST_HEADERS = ("Accept", "Content-Type", "Content-Encoding", "Git-Protocol")
-RESPONSE_HEADERS = ("Content-Type", "Content-Encoding", "Content-Length")
+RESPONSE_HEADERS = ("Content-Type", "Content-Encoding", "Content-Length", "Location")
 BUFFERED_BYTES = 2**20 + 2**16
 
 
@@ -56,8 +57,9 @@ class Gateway:
         except Unavailable as error:
             raise ToolError(f"{error} Try again in a little while.") from error
         except aiohttp.ClientConnectorError as error:
-            remedy = "Have the operator check the bot and `COWHAND_GATEWAY_URL`, then `/cowhand retry`."
-            raise Failure("gateway", "The worker cannot reach the gateway.", remedy) from error
+            record_error("gateway", error)
+            reason = "The worker cannot reach the gateway. If this lasts, have the operator check COWHAND_GATEWAY_URL."
+            raise Park(PATIENCE_SECONDS, reason) from error
         except failures as error:
             record_error("gateway", error)
             raise ToolError("Outcome unknown: the gateway stopped answering during this call.") from error
@@ -85,7 +87,8 @@ class Gateway:
             answer = await self.http.request(
                 request.method, self.url(path), headers=headers, data=body or None, allow_redirects=False
             )
-            if is_small and answer.status == 503:
+            # A lease that has only lapsed is about to be renewed, and one that is lost ends this request.
+            if is_small and answer.status in (401, 503):
                 raise Unavailable(await answer.text())
             return answer
 

@@ -7,8 +7,9 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import SQLAlchemyError
 
 from cowhand import events as e
-from cowhand import leases
-from cowhand.errors import Failure
+from cowhand import family, leases
+from cowhand.database import is_passing
+from cowhand.errors import Failure, Layer
 from cowhand.log import LeaseLost, append
 from cowhand.money import CapReached
 from cowhand.service import cancel
@@ -50,16 +51,15 @@ async def _work(session: LeasedSession, hands: Hands) -> Ending:
         return [e.StatusRescheduled(until=until, reason=str(park), is_outage=park.is_outage)]
     except CapReached as cap:
         return [e.StatusIdle(stop_reason="budget_reached", detail=str(cap))]
-    except (LeaseLost, SQLAlchemyError):
-        raise
     except Exception as error:
-        failure = error if isinstance(error, Failure) else Failure("harness", f"{type(error).__name__} was raised.")
+        if isinstance(error, LeaseLost) or is_passing(error):
+            raise
+        layer: Layer = "queue" if isinstance(error, SQLAlchemyError) else "harness"
+        failure = error if isinstance(error, Failure) else Failure(layer, f"{type(error).__name__} was raised.")
         record_error(failure.layer, error)
         explanation = e.SessionError(layer=failure.layer, message=str(failure), next_step=failure.next_step)
         return [explanation, e.StatusIdle(stop_reason="error")]
-    state = session.state
-    waits_for_a_person = state.question or state.held or state.planning
-    return [e.StatusIdle(stop_reason="requires_action" if waits_for_a_person else "end_turn")]
+    return [e.StatusIdle(stop_reason="requires_action" if session.state.waits_for_a_person else "end_turn")]
 
 
 async def _unless_stopped(session: LeasedSession, hands: Hands) -> None:
@@ -84,17 +84,22 @@ async def _end(session: LeasedSession, ending: Ending) -> bool:
     last = ending[-1]
     reason = last.stop_reason if isinstance(last, e.StatusIdle) else "rescheduled"
 
-    def write(connection: Connection) -> bool:
+    def write(connection: Connection) -> tuple[bool, str | None]:
+        family.lock_ancestors(connection, session.stored)
         has_unread = leases.hold(connection, session.lease) > session.read
         if has_unread and reason != "stopped":
-            return False
+            return False, None
         append(connection, session.id, ending)
         timer = last.until if isinstance(last, e.StatusRescheduled) else None
         leases.release(connection, session.lease, wake_at=time.time() if has_unread else timer)
-        return True
+        reports = timer is None and session.state.origin.ancestors
+        return True, family.report_to_parent(connection, session.id) if reports else None
 
-    if ended := await session.log.database.write(write):
+    ended, parent = await session.log.database.write(write)
+    if ended:
         TURNS.labels(reason).inc()
         logger.info("rested", reason=reason)
         await session.log.announce(session.id, ending)
+    if parent:
+        await session.log.wake(parent)
     return ended

@@ -7,18 +7,23 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, delete
 from sqlalchemy.exc import SQLAlchemyError
 from structlog.contextvars import bind_contextvars
 
 from cowhand import events as e
 from cowhand import leases
+from cowhand.database import upsert
 from cowhand.log import SHARED_POOL, LeaseLost, append, read_session
+from cowhand.schema import workers
 from cowhand.service import cancel, every, running
 from cowhand.telemetry import QUEUED, RUNNING, logger, record_error
 from worker.runtime import Runtime
 from worker.session import LeasedSession
 from worker.turn import run_turn
+
+PAUSE_AFTER_A_BUG = 60
+UNSEEN_SECONDS = 3600
 
 
 class Worker:
@@ -27,7 +32,8 @@ class Worker:
         self.settings, self.log, self.database = runtime.settings, runtime.log, runtime.log.database
         self.name = f"{socket.gethostname()}:{os.getpid()}"
         self._held: dict[LeasedSession, asyncio.Task[None]] = {}
-        self._claiming = 0
+        self._claims: set[asyncio.Task[None]] = set()
+        self._leaving = False
         self._room_made = asyncio.Event()
 
     @asynccontextmanager
@@ -37,13 +43,24 @@ class Worker:
                 self.log.doorbell.listen(self.wake, self.has_room),
                 every(1, self._sweep, "queue", sooner=self._room_made),
                 every(min(1, self.settings.lease_seconds / 4), self._renew, "queue"),
+                every(10, self._report_in, "queue"),
             ):
                 yield
         finally:
+            self._leaving = True
+            await asyncio.gather(*self._claims, return_exceptions=True)
+            await asyncio.sleep(0)  # a task that is cancelled before its first step hands nothing over
             await cancel(self._held.values())
+            with suppress(SQLAlchemyError, TimeoutError):
+                async with asyncio.timeout(0.5):
+                    await self.database.write(lambda c: c.execute(delete(workers).where(workers.c.name == self.name)))
+
+    @property
+    def _room(self) -> int:
+        return 0 if self._leaving else max(0, self.settings.worker_sessions - len(self._held) - len(self._claims))
 
     def has_room(self) -> bool:
-        return len(self._held) + self._claiming < self.settings.worker_sessions
+        return self._room > 0
 
     async def wake(self, session_id: str) -> None:
         """Safe at any time, any number of times."""
@@ -51,7 +68,8 @@ class Worker:
             for session in [each for each in self._held if each.id == session_id]:
                 await session.catch_up()
             if self.has_room():
-                await self._start(session_id)
+                self._claims.add(claim := asyncio.create_task(self._start(session_id)))
+                await asyncio.shield(claim)  # a lease that nobody knows of would have to lapse
         except SQLAlchemyError as error:
             record_error("queue", error, session=session_id)
 
@@ -63,12 +81,11 @@ class Worker:
             append(connection, session_id, [e.StatusRunning(worker=self.name)])
             return LeasedSession(self.runtime, lease, read_session(connection, session_id))
 
-        self._claiming += 1
         try:
             if session := await self.database.write(claim):
                 self._held[session] = asyncio.create_task(self._run(session))
         finally:
-            self._claiming -= 1
+            self._claims -= {asyncio.current_task()}
 
     async def _run(self, session: LeasedSession) -> None:
         bind_contextvars(session=session.id)
@@ -78,7 +95,10 @@ class Worker:
                 await run_turn(session)
         except (LeaseLost, SQLAlchemyError) as error:
             record_error("queue", error)
-            await self._hand_over(session)
+            await self._hand_over(session, pause=1)
+        except Exception as error:
+            record_error("harness", error)
+            await self._hand_over(session, pause=PAUSE_AFTER_A_BUG)
         except asyncio.CancelledError:
             await self._hand_over(session)
             raise
@@ -86,16 +106,26 @@ class Worker:
             del self._held[session]
             self._room_made.set()
 
-    async def _hand_over(self, session: LeasedSession) -> None:
+    async def _hand_over(self, session: LeasedSession, pause: float = 0) -> None:
         with suppress(SQLAlchemyError):  # then the lease lapses by itself
-            await self.database.write(lambda c: leases.release(c, session.lease, wake_at=time.time()))
+            await self.database.write(lambda c: leases.release(c, session.lease, wake_at=time.time() + pause))
             await self.log.wake(session.id)
 
     async def _sweep(self) -> None:
         due = await self.database.read(lambda c: leases.due(c, self.pool, self.settings.repository_sessions))
         QUEUED.set(len(due))
-        room = self.settings.worker_sessions - len(self._held) - self._claiming
-        await asyncio.gather(*(self.wake(session_id) for session_id in due[: max(room, 0)]))
+        await asyncio.gather(*(self.wake(session_id) for session_id in due[: self._room]))
+
+    async def _report_in(self) -> None:
+        now, provider = time.time(), self.runtime.fleet.provider.name
+        row = {"seen_at": now, "running": len(self._held), "capacity": self.settings.worker_sessions}
+
+        def write(connection: Connection) -> None:
+            insert = upsert(connection, workers).values(name=self.name, provider=provider, **row)
+            connection.execute(insert.on_conflict_do_update(index_elements=["name"], set_=row))
+            connection.execute(delete(workers).where(workers.c.seen_at < now - UNSEEN_SECONDS))
+
+        await self.database.write(write)
 
     async def _renew(self) -> None:
         if not (held := dict(self._held)):

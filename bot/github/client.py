@@ -1,5 +1,6 @@
 """GitHub's API with a token that is fetched at use, and failures sorted into two kinds."""
 
+import re
 import time
 from collections.abc import Awaitable, Callable, Mapping, MutableMapping
 from typing import Any
@@ -17,7 +18,7 @@ Credential = Callable[[bool], Awaitable[str]]  # the argument: GitHub refused th
 
 def seconds_limited(status: int, headers: Mapping[str, str], body: bytes) -> float | None:
     """Both rate limits come as either 403 or 429, and in GraphQL as 200."""
-    if status not in (403, 429) and b'"RATE_LIMITED"' not in body[:200]:
+    if status not in (403, 429) and not re.search(rb'"type": ?"RATE_LIMITED"', body[:200]):
         return None
     if headers.get("retry-after", "").isdigit():
         return max(1, int(headers["retry-after"]))

@@ -165,7 +165,7 @@ async def test_random_frames_give_a_result_or_a_sandbox_error(capsys):
             except SandboxError:
                 outcomes.add("SandboxError")
     assert outcomes == {"CommandResult", "SandboxError"}
-    assert "tunnel_failed" not in capsys.readouterr().out
+    assert "layer=sandbox" not in capsys.readouterr().out
 
 
 async def test_channels_deliver_any_mix_of_sizes_in_order():

@@ -7,8 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
-import structlog
-
+from cowhand.telemetry import record_error
 from worker.sandbox.provider import WORKSPACE, SandboxError, SandboxGone, Stream
 from worker.sandbox.resident import KEPT_OUTPUT, MAX_TUNNELS, Channel, ProtocolError, Wire
 
@@ -24,7 +23,6 @@ MAX_TEXT = 2 * KEPT_OUTPUT + 1024
 MAX_OPEN_TUNNELS = 2 * MAX_TUNNELS  # the resident frees its slot a moment before we do
 
 T = TypeVar("T")
-log = structlog.get_logger()
 
 
 class OutcomeUnknown(SandboxError):
@@ -197,7 +195,7 @@ class Link:
                 async with asyncio.TaskGroup() as group:
                     group.create_task(channel.splice(reader, writer))
                     await service(theirs)
-        except Exception:
-            log.warning("sandbox.tunnel_failed", exc_info=True)
+        except Exception as error:
+            record_error("sandbox", error)
         finally:
             channel.close()

@@ -4,12 +4,14 @@ import asyncio
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, delete, insert, select, update
+from sqlalchemy.exc import SQLAlchemyError
 
 from cowhand import events as e
 from cowhand.grant import Repository
+from cowhand.log import LeaseLost
 from cowhand.schema import checkpoints
 from cowhand.telemetry import SECONDS, record_error
-from cowhand.tools import Bash, Editor
+from cowhand.tools import DEFAULT_HAND, Bash, Editor
 from worker.sandbox.checkpoint import Checkpoint, CheckpointTooLarge, RestoreIncomplete, capture, restore
 from worker.sandbox.provider import SandboxError, SandboxGone
 from worker.session import LeasedSession
@@ -65,16 +67,23 @@ class Checkpoints:
             await asyncio.gather(self._saving, return_exceptions=True)
         self._saving, self._fingerprints, self._wanted, self._done = None, {}, 0, 0
 
+    def may_be_changed_by(self, call: e.Event) -> bool:
+        is_here = isinstance(call, e.ToolUse) and (call.input.get("hand") or DEFAULT_HAND) == self.hand
+        return is_here and may_change_files(call)
+
     async def unsaved_steps(self, before: int) -> list[e.Event]:
         if not self._repositories:
             return []
         query = select(c.covers).where(self._at(self._repositories[0])).order_by(c.position.desc()).limit(1)
         covers = await self.session.log.database.read(lambda connection: connection.scalar(query))
+        return await self.steps_between(covers, before)
+
+    async def steps_between(self, covers: int | None, before: int) -> list[e.Event]:
         calls = await self.session.log.get_events(self.session.id, (covers or 0) + 1, before, [e.ToolUse])
-        return list(filter(may_change_files, calls))
+        return [call for call in calls if self.may_be_changed_by(call)]
 
     async def restore(self, sandbox: Sandbox) -> int | None:
-        """Returns the position that the restored files cover."""
+        """Returns the position that the restored files cover, if any were restored."""
         covered = []
         for repository in self._repositories:
             query = select(c.covers, c.bundle).where(self._at(repository)).order_by(c.position.desc()).limit(1)
@@ -87,6 +96,12 @@ class Checkpoints:
                     await restore(sandbox.link, directory_of(repository), row.bundle)
                 except RestoreIncomplete as error:
                     self.remarks.add(str(error))
+                except SandboxGone:
+                    raise
+                except SandboxError as error:  # ending the turn instead would end every later one too
+                    record_error("sandbox", error)
+                    self.remarks.add(f"Your unpushed work in {repository.name} is missing, or partly so. {error}")
+                    continue
                 if branch := self.session.state.forked_from:
                     await sandbox.script("rebranch", repository, FORKED_FROM=branch)
                 covered.append(row.covers)
@@ -100,8 +115,11 @@ class Checkpoints:
                     for repository in self._repositories:
                         await self._save(sandbox, repository, position)
                 self._failure = None
-            except SandboxGone:
+            except (SandboxGone, LeaseLost):  # the session's next step finds that out too
                 return
+            except SQLAlchemyError as error:
+                record_error("queue", error)
+                self._failure = "the database did not take it."
             except SandboxError as error:
                 record_error("sandbox", error)
                 self._failure = str(error)

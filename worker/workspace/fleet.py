@@ -21,26 +21,40 @@ from worker.sandbox.link import Link
 from worker.sandbox.provider import WORKSPACE, Provider, Resources, SandboxError
 
 Source = Literal["image", "snapshot", "waiting"]
-UNRECORDED_SECONDS = 30  # between starting a sandbox and writing it down
+UNRECORDED_SECONDS = 30  # at least, between starting a sandbox and writing it down
 WAITING_SECONDS = 1800
 SNAPSHOT_SECONDS = 7 * 86400
+
+
+def limits(settings: Settings) -> Resources:
+    return Resources(
+        image="",
+        memory_mb=settings.sandbox_memory_mb,
+        cpus=settings.sandbox_cpus,
+        processes=settings.sandbox_processes,
+        disk_mb=settings.sandbox_disk_mb,
+    )
+
+
+async def prune_snapshots(provider: Provider, settings: Settings) -> None:
+    newest_first = sorted((await provider.snapshots()).items(), key=lambda pair: -pair[1])
+    for rank, (key, made) in enumerate(newest_first):
+        if rank >= settings.snapshots or time.time() - made > SNAPSHOT_SECONDS:
+            with suppress(SandboxError):  # still in use
+                await provider.drop_snapshot(key)
 
 
 class Fleet:
     def __init__(self, provider: Provider, database: Database, settings: Settings) -> None:
         self.provider, self.database, self.settings = provider, database, settings
-        self.has_images = provider.name != "bubblewrap"
-        self._resources = Resources(
-            image="",
-            memory_mb=settings.sandbox_memory_mb,
-            cpus=settings.sandbox_cpus,
-            processes=settings.sandbox_processes,
-            disk_mb=settings.sandbox_disk_mb,
-        )
         self._building: dict[str, asyncio.Event] = {}
         self._waiting: dict[str, str] = {}  # snapshot -> a started copy of it, the oldest first
         self._warming: set[str] = set()
         self._chores: set[asyncio.Task[None]] = set()
+
+    @property
+    def has_images(self) -> bool:
+        return self.provider.name != "bubblewrap"
 
     @asynccontextmanager
     async def obtain(self, lease: Lease, key: str, image: str) -> AsyncIterator[tuple[str, Source, Callable[[], None]]]:
@@ -60,15 +74,17 @@ class Fleet:
         handle = None
         try:
             source: Source = "waiting"
-            resources = replace(self._resources, image=image, snapshot=key)
-            if not (handle := await self._claim_waiting(key, lease)):
-                source = "snapshot" if key in await self.provider.snapshots() else "image"
-            if source != "image":
+            resources = replace(limits(self.settings), image=image, snapshot=key)
+            if handle := await self._claim_waiting(key, lease):
                 set_up()
+            elif key in await self.provider.snapshots():
+                set_up()
+                try:
+                    source, handle = "snapshot", await self._provision(resources, lease)
+                except SandboxError as error:  # another worker may have dropped or replaced it meanwhile
+                    record_error("sandbox", error)
             if not handle:
-                handle = await self._provision(
-                    resources if source == "snapshot" else replace(resources, snapshot=None), lease
-                )
+                source, handle = "image", await self._provision(replace(resources, snapshot=None), lease)
             yield handle, source, set_up
             if source != "image" and self.settings.waiting_sandboxes:
                 self._in_background(self._keep_one_waiting(key, resources))
@@ -92,16 +108,13 @@ class Fleet:
     async def reap(self) -> None:
         existing, now = await self.provider.sandboxes(), time.time()
         wanted = await self.database.read(self._wanted)
+        may_be_starting = max(UNRECORDED_SECONDS, self.settings.sandbox_idle_seconds)
         for handle, made in existing.items():
-            if not wanted.get(handle, now - made < UNRECORDED_SECONDS):
+            if not wanted.get(handle, now - made < may_be_starting):
                 await self.destroy(handle)
         if stale := [handle for handle, is_wanted in wanted.items() if not is_wanted]:
             await self.database.write(lambda c: c.execute(delete(sandboxes).where(sandboxes.c.handle.in_(stale))))
-        newest_first = sorted((await self.provider.snapshots()).items(), key=lambda pair: -pair[1])
-        for rank, (key, made) in enumerate(newest_first):
-            if rank >= self.settings.snapshots or now - made > SNAPSHOT_SECONDS:
-                with suppress(SandboxError):  # still in use
-                    await self.provider.drop_snapshot(key)
+        await prune_snapshots(self.provider, self.settings)
 
     async def clear(self) -> None:
         """For a deployment that is about to be thrown away."""

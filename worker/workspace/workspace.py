@@ -5,32 +5,40 @@ import time
 from contextlib import suppress
 
 from cowhand import events as e
-from cowhand.errors import Failure, ToolError
+from cowhand.errors import ToolError
 from cowhand.telemetry import SECONDS, record_error
 from cowhand.timeline import describe
+from cowhand.tools import DEFAULT_HAND
 from worker.prompts import prompt
 from worker.sandbox.provider import SandboxError, SandboxGone
 from worker.session import LeasedSession
 from worker.workspace.boot import boot, start_services
 from worker.workspace.checkpoints import Checkpoints, may_change_files
+from worker.workspace.fleet import Fleet
 from worker.workspace.sandbox import Sandbox
 
-DEFAULT_HAND = "sandbox"
 HANDOVER_SECONDS = 0.7
 
 
 class Workspace:
-    def __init__(self, session: LeasedSession, name: str = DEFAULT_HAND) -> None:
-        self.session, self.name, self.fleet = session, name, session.runtime.fleet
+    def __init__(self, session: LeasedSession, name: str = DEFAULT_HAND, fleet: Fleet | None = None) -> None:
+        self.session, self.name, self.fleet = session, name, fleet or session.runtime.fleet
         self._sandbox: Sandbox | None = None
         self._checkpoints = Checkpoints(session, name)
         self._notes: list[str] = []
         self._told: set[str] = set()
         self._resynced: set[str] = set()
+        # An earlier worker's, which it may not have lived to tell the model about.
+        self._inherited = session.state.sandboxes.get(name)
 
     async def open(self, call: e.ToolUse) -> Sandbox:
         """The first call that needs a sandbox starts it."""
-        sandbox = await self.reconnect() or await self._boot(call)
+        inherited, self._inherited = self._inherited, None
+        if not (sandbox := await self.reconnect()):
+            sandbox = await self._boot(call)
+        elif inherited and self.session.state.latest.get(e.SandboxStarted.type, 0) > call.position:
+            had_one = e.SandboxLost.type in self.session.state.latest
+            await self._tell_of_boot(call, inherited.restored, [], had_one)
         with suppress(SandboxGone):  # the call itself will find out
             await self._adopt_signed_commits(sandbox)
         return sandbox
@@ -58,7 +66,9 @@ class Workspace:
             await self.fleet.destroy(started.handle)
 
     def touched_by(self, call: e.ToolUse) -> None:
-        if self._sandbox and may_change_files(call):
+        task = asyncio.current_task()
+        may_still_run = task and task.cancelling()  # so a checkpoint taken now would not cover it
+        if self._sandbox and may_change_files(call) and not may_still_run:
             self._checkpoints.save_soon(self._sandbox, call.position)
 
     def with_notes(self, text: str) -> str:
@@ -99,19 +109,22 @@ class Workspace:
                     break
 
     async def close(self) -> None:
-        with suppress(Exception):
-            await asyncio.wait_for(self._checkpoints.flush(), HANDOVER_SECONDS)
-        await self._disconnect()
+        try:
+            with suppress(Exception):
+                await asyncio.wait_for(self._checkpoints.flush(), HANDOVER_SECONDS)
+        finally:
+            await self._disconnect()
 
     async def _disconnect(self) -> None:
-        await self._checkpoints.abandon()
-        if sandbox := self._sandbox:
-            self._sandbox = None
-            await sandbox.link.close()
+        sandbox, self._sandbox = self._sandbox, None
+        try:
+            await self._checkpoints.abandon()
+        finally:
+            if sandbox:
+                await sandbox.link.close()
 
     async def _boot(self, call: e.ToolUse) -> Sandbox:
         began, session = time.monotonic(), self.session
-        had_one = e.SandboxStarted.type in session.state.latest
         booted = await boot(session, self.fleet)
         self._sandbox = sandbox = booted.sandbox
         try:
@@ -120,11 +133,9 @@ class Workspace:
         except SandboxError as error:
             await self._disconnect()
             await self.fleet.destroy(sandbox.handle)
-            if isinstance(error, SandboxGone):
-                record_error("sandbox", error)
-                raise ToolError("The sandbox died as it started, and this call did not run. Try again.") from error
-            raise Failure("sandbox", f"The checkpoint could not be restored: {error}") from error
-        missing = await self._checkpoints.unsaved_steps(call.position) if had_one else []
+            record_error("sandbox", error)
+            raise ToolError("The sandbox died as it started, and this call did not run. Try again.") from error
+        had_one = e.SandboxStarted.type in session.state.latest or e.HandsReceived.type in session.state.latest
         SECONDS.labels(f"sandbox_from_{booted.source}").observe(seconds := time.monotonic() - began)
         await session.emit(
             e.SandboxStarted(
@@ -138,14 +149,19 @@ class Workspace:
                 restored=restored,
             )
         )
-        steps = list(map(describe, missing[-20:]))
-        if note := prompt("booted", restored=restored, missing=steps, notes=booted.notes):
-            self._notes.append(note)
+        missing = await self._tell_of_boot(call, restored, booted.notes, had_one)
         # Unless the model was told of the loss, it made this call believing that those steps had happened.
         if missing and session.state.latest.get(e.SandboxLost.type, 0) > call.position:
             self._checkpoints.save_soon(sandbox, call.position)
             raise ToolError(self.with_notes("The sandbox was lost, so this call did not run."))
         return sandbox
+
+    async def _tell_of_boot(self, call: e.ToolUse, restored: int | None, notes: list[str], had_one: bool) -> bool:
+        """Returns whether the new sandbox may lack the effects of some step."""
+        missing = await self._checkpoints.steps_between(restored, call.position) if had_one else []
+        if note := prompt("booted", restored=restored, missing=list(map(describe, missing[-20:])), notes=notes):
+            self._notes.append(note)
+        return bool(missing)
 
     async def _adopt_signed_commits(self, sandbox: Sandbox) -> None:
         state = self.session.state
