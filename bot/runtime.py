@@ -1,6 +1,7 @@
 from bot.gateway.cache import GitCache
 from bot.github.app import GitHubApp
 from bot.jobs import Jobs
+from bot.switchboard import Switchboard
 from cowhand.log import Log
 from cowhand.settings import Settings
 
@@ -12,6 +13,7 @@ class Bot:
         self.settings, self.log, self.database = settings, log, log.database
         self.jobs = Jobs(self)
         self.git = GitCache(settings, github)
+        self.switchboard = Switchboard(log.database)
         self._github = github
 
     @property

@@ -7,11 +7,14 @@ from aiohttp import web
 
 import bot.watch  # noqa: F401 (registers its job)
 from bot.catch_up import CatchUp
+from bot.gateway.door import guarded
 from bot.gateway.smart_http import git_routes
 from bot.gateway.source import source_routes
 from bot.gateway.tools import tool_routes
 from bot.github.app import GitHubApp
 from bot.github.errors import Refused, Unavailable
+from bot.indexes import index_routes
+from bot.mcp.routes import mcp_routes
 from bot.mirror.mirror import follow_logs
 from bot.runtime import Bot
 from bot.triggers.installations import Survey
@@ -25,7 +28,9 @@ from cowhand.settings import Settings
 @asynccontextmanager
 async def open_gateway(runtime: Bot, host: str, port: int) -> AsyncIterator[str]:
     app = internal_app(runtime.database)
+    app.add_routes([guarded(runtime, "GET", "/hands/{name}/line", runtime.switchboard.put_through)])
     app.add_routes([*git_routes(runtime), *source_routes(runtime), *tool_routes(runtime)])
+    app.add_routes([*mcp_routes(runtime), *index_routes(runtime)])
     async with serving(app, host, port) as url, running(every(3600, runtime.git.trim, "gateway")):
         yield url
 
@@ -43,7 +48,7 @@ async def open_bot(settings: Settings, log: Log) -> AsyncIterator[Bot]:
         await runtime.jobs.put("survey", Survey())
         catching_up = every(settings.catch_up_seconds, lambda: runtime.jobs.put("catch-up", CatchUp()), "queue")
         await stack.enter_async_context(runtime.jobs.working())
-        await stack.enter_async_context(running(follow_logs(runtime), catching_up))
+        await stack.enter_async_context(running(follow_logs(runtime), catching_up, runtime.switchboard.enforce_revocations()))
         yield runtime
 
 
@@ -52,5 +57,6 @@ async def open_front(runtime: Bot) -> AsyncIterator[str]:
     """Opened last, so that /healthz answers only once work can be taken."""
     app = web.Application(client_max_size=LARGEST_BODY)
     app.add_routes([webhook_route(runtime), health_route(runtime.database)])
+    app.add_routes([web.get("/hands/line", runtime.switchboard.take_line)])
     async with serving(app, runtime.settings.host, runtime.settings.port) as url:
         yield url

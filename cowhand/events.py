@@ -84,6 +84,7 @@ class UserMessage(Input, type="user.message"):
     summary: str = ""  # the person's own words
     images: list[Image] = []
     unread_images: int = 0
+    unread_image_urls: list[str] = []
     thread: int | None = None
     shown: dict[str, int] = {}  # each list of comments, and the last id of it that has been quoted
     sent_at: float = 0  # by GitHub's clock

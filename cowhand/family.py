@@ -3,6 +3,7 @@
 from sqlalchemy import Connection, delete, func, insert, literal, select, update
 
 from cowhand import events as e
+from cowhand.grant import Repository
 from cowhand.log import Session, add_alias, append, create_session, new_session_id, read_session
 from cowhand.schema import checkpoints, sandboxes, sessions
 from cowhand.tools import DEFAULT_HAND
@@ -65,6 +66,18 @@ def report_to_parent(connection: Connection, child_id: str) -> str | None:
     is_awaited = len(state.children) == 1 and state.status != "idle" and not state.stopping
     append(connection, parent.id, [*news, e.Woken()] if is_awaited else news)
     return parent.id if is_awaited else None
+
+
+def leave_commits(child: str, repository: Repository, bundle: bytes, connection: Connection) -> None:
+    row = {"session_id": child, "place": f"/commits {repository.name}", "position": 0}
+    connection.execute(delete(checkpoints).filter_by(**row))
+    connection.execute(insert(checkpoints), row | {"covers": 0, "size": len(bundle), "bundle": bundle})
+
+
+def commits_of(child: str, repository: Repository, connection: Connection) -> bytes | None:
+    query = select(c.bundle).where(c.session_id == child, c.place == f"/commits {repository.name}")
+    bundle: bytes | None = connection.scalar(query)
+    return bundle
 
 
 def _hand_over(connection: Connection, giver: Session, taker: str, hands: list[str]) -> None:

@@ -157,6 +157,15 @@ charges = Table(
     Column("dollars", Double, nullable=False),
 )
 
+# Every value is sealed with a key that is not in the database.
+vault = Table(
+    "vault",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("sealed", LargeBinary, nullable=False),
+    Column("expires_at", Double),
+)
+
 memories = Table(
     "memories",
     metadata,

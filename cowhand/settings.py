@@ -4,10 +4,13 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
+from dotenv import load_dotenv
 from pydantic import BaseModel, BeforeValidator, Field, PositiveFloat, PositiveInt, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from cowhand.errors import Misconfigured
+
+APP_FILE, KEY_FILE, MODEL_FILE = "app.env", "app.pem", "model.env"
 
 
 def _split(value: object) -> object:
@@ -49,6 +52,8 @@ class Settings(BaseSettings):
     client_secret: SecretStr | None = None
     api_key: SecretStr | None = None
     vault_key_file: Path | None = None
+    poll_seconds: PositiveFloat = 15
+    retention_days: PositiveFloat | None = None
     catch_up_seconds: PositiveFloat = 60
     checks_grace_seconds: PositiveFloat = 120
     git_cache_mb: PositiveInt = 20_000
@@ -90,6 +95,8 @@ class Settings(BaseSettings):
     waiting_sandboxes: int = Field(4, ge=0)
     snapshots: PositiveInt = 50
     checkpoint_mb: PositiveInt = 50
+    hand_key: SecretStr | None = None
+    hand_patience_seconds: PositiveFloat = 60
     ca_file: Path | None = None
 
     @property
@@ -116,15 +123,18 @@ class Settings(BaseSettings):
             raise Misconfigured(f"Set {', '.join(missing)}. docs/settings.md says where each comes from.")
 
 
-def load_settings(**overrides: Any) -> Settings:
+def load_settings(with_app: bool = True, **overrides: Any) -> Settings:
+    """Variables win over what setup has stored in the home directory. A worker leaves the App's keys there."""
     try:
-        settings = Settings(**overrides)
+        home = Settings(**overrides).home.expanduser().resolve()
+        load_dotenv(home / MODEL_FILE, interpolate=False)
+        settings = Settings(_env_file=home / APP_FILE if with_app else None, **overrides)
     except ValidationError as error:
         problems = (f"COWHAND_{str(each['loc'][0]).upper()}: {each['msg']}" for each in error.errors())
         raise Misconfigured("\n".join(problems)) from None
     except ValueError as error:
         raise Misconfigured(f"{error}: it must be JSON.") from None
-    settings.home = settings.home.expanduser().resolve()
+    settings.home = home
     settings.github_url = settings.github_url.rstrip("/")
     settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
     return settings

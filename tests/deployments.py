@@ -42,6 +42,7 @@ class Process:
     """One `cowhand` command. What it prints is kept in `output`, across restarts."""
 
     program = (sys.executable, "-m", "cowhand")
+    arguments = ()
 
     def __init__(self, world, command, name, **settings):
         self.world, self.command, self.settings = world, command, settings
@@ -50,12 +51,12 @@ class Process:
 
     async def start(self):
         env = os.environ | as_environment(self.world.options | self.settings)
-        if self.command == "worker":
+        if self.command in ("worker", "hand"):
             env = {name: value for name, value in env.items() if not name.startswith(WORKER_NEVER_GETS)}
         with self.output.open("ab") as output:
             begun = output.tell()
             self.process = await asyncio.create_subprocess_exec(
-                *self.program, self.command, env=env, stdout=output, stderr=output
+                *self.program, self.command, *self.arguments, env=env, stdout=output, stderr=output
             )
 
         def is_ready():

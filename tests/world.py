@@ -24,6 +24,7 @@ from worker.service import choose_provider
 from worker.workspace.fleet import Fleet
 
 FILES = {"README.md": "# Widgets\n", "app.py": "def answer():\n    return 41\n"}
+DEFAULTS = {"checks_grace_seconds": 0.3, "waiting_sandboxes": 0, "poll_seconds": 3600}
 IDENTITY = ("-c", "user.name=maintainer", "-c", "user.email=maintainer@example.com")
 
 
@@ -67,7 +68,7 @@ def write_files(directory, files):
 class World:
     def __init__(self, root, github, model, options):
         self.root, self.github, self.model = root, github, model
-        self.options = {"home": root / "home", "checks_grace_seconds": 0.3, "waiting_sandboxes": 0} | options
+        self.options = {"home": root / "home"} | DEFAULTS | options
 
     def settings(self, **more):
         with mock.patch.dict(os.environ, as_environment(self.options | more)):

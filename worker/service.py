@@ -3,7 +3,6 @@
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from functools import partial
 
 from cowhand import facts
 from cowhand.database import Database
@@ -23,11 +22,7 @@ from worker.wake import Worker
 from worker.workspace.fleet import Fleet
 
 
-async def choose_provider(settings: Settings, database: Database) -> Provider:
-    """The first choice is recorded, so that an engine that is down never means a weaker sandbox."""
-    deployment = await database.write(lambda c: facts.settle(c, "deployment", secrets.token_hex(6)))
-    recorded = await database.read(lambda c: facts.get(c, "provider"))
-    chosen = settings.sandbox or recorded
+async def first_working_provider(settings: Settings, deployment: str, chosen: str | None) -> Provider:
     candidates: list[Provider] = [
         DockerProvider(deployment),
         BubblewrapProvider(deployment, settings.home / "sandboxes"),
@@ -36,14 +31,21 @@ async def choose_provider(settings: Settings, database: Database) -> Provider:
     for provider in [each for each in candidates if chosen in (None, each.name)]:
         try:
             await provider.check()
+            return provider
         except SandboxError as error:
             problems.append(f"{provider.name}: {error}")
-        else:
-            await database.write(partial(facts.put, name="provider", value=provider.name))
-            return provider
     if chosen:
         problems.append(f"This deployment uses {chosen}. To change that, set COWHAND_SANDBOX.")
     raise Misconfigured("\n".join(["No sandbox can work here, and nothing runs without one.", *problems]))
+
+
+async def choose_provider(settings: Settings, database: Database) -> Provider:
+    """The first choice is recorded, so that an engine that is down never means a weaker sandbox."""
+    deployment = await database.write(lambda c: facts.settle(c, "deployment", secrets.token_hex(6)))
+    recorded = await database.read(lambda c: facts.get(c, "provider"))
+    provider = await first_working_provider(settings, deployment, settings.sandbox or recorded)
+    await database.write(lambda c: facts.put(c, "provider", provider.name))
+    return provider
 
 
 @asynccontextmanager

@@ -65,7 +65,7 @@ async def worker() -> None:
     from worker.service import open_worker
 
     configure_logging()
-    settings = load_settings()
+    settings = load_settings(with_app=False)
     if not settings.gateway_url:
         raise Misconfigured("Set COWHAND_GATEWAY_URL.")
     async with (

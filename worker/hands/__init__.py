@@ -11,7 +11,9 @@ from cowhand.errors import Failure, ToolError
 from cowhand.log import LeaseLost
 from cowhand.telemetry import SECONDS, record_error
 from worker.hands.base import Hand, current_call
+from worker.hands.delegate import DelegateHand
 from worker.hands.github import AskHand, GitHubHand
+from worker.hands.mcp import McpHand
 from worker.hands.memory import MemoryHand
 from worker.hands.recall import RecallHand
 from worker.hands.shell import ShellHand
@@ -28,10 +30,12 @@ def _installed() -> dict[str, type[Hand]]:
 class Hands:
     def __init__(self, session: LeasedSession) -> None:
         self.session = session
-        shell = ShellHand(session)
-        chosen = [kind for name, kind in _installed().items() if name in session.state.config.hands]
-        kinds: list[type[Hand]] = [AskHand, RecallHand, MemoryHand, *chosen]
-        self._hands = [shell, GitHubHand(session, shell), *(kind(session) for kind in kinds)]
+        installed, chosen = _installed(), session.state.config.hands
+        shell = ShellHand(session, remote=[name for name in chosen if name not in installed])
+        kinds: list[type[Hand]] = [AskHand, RecallHand, MemoryHand, McpHand]
+        kinds += [installed[name] for name in chosen if name in installed]
+        self._hands = [shell, GitHubHand(session, shell), DelegateHand(session, shell)]
+        self._hands += [kind(session) for kind in kinds]
 
     async def definitions(self) -> list[e.Json]:
         return [definition for hand in self._hands for definition in await hand.definitions()]

@@ -162,6 +162,13 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("scope", "day"),
     )
     op.create_table(
+        "vault",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("sealed", sa.LargeBinary(), nullable=False),
+        sa.Column("expires_at", sa.Double(), nullable=True),
+        sa.PrimaryKeyConstraint("name"),
+    )
+    op.create_table(
         "watches",
         sa.Column("repository", sa.Text(), nullable=False),
         sa.Column("session_id", sa.Text(), nullable=False),
