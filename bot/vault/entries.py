@@ -1,0 +1,64 @@
+"""What the vault holds. An entry is sealed whole: its scope and destination along with its secret."""
+
+import base64
+from fnmatch import fnmatchcase
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+
+from cowhand.grant import Repository
+from cowhand.mcp import Program
+
+SCOPE_HINT = "The operator registers it with `cowhand vault add`, and names a public repository in full."
+
+
+class Scoped(BaseModel):
+    model_config = ConfigDict(hide_input_in_errors=True, defer_build=True)
+
+    repositories: list[str]
+
+    def covers(self, repository: Repository) -> bool:
+        """What a session reads it may post, so a wildcard never reaches a public repository."""
+        name, patterns = repository.name.lower(), [each.lower() for each in self.repositories]
+        return name in patterns or (repository.private and any(fnmatchcase(name, each) for each in patterns))
+
+
+class Server(Scoped):
+    about: str = ""
+    tools: list[str] = ["*"]
+    approve: list[str] = []
+    outsiders: bool = False  # its answers may quote people without write access
+
+
+class HttpServer(Server):
+    kind: Literal["mcp"] = "mcp"
+    url: str
+    auth: Literal["bearer", "oauth", "none"]
+    secret: str = Field("", repr=False)  # the token, or the OAuth client's secret
+    client_id: str | None = None
+    issuer: str | None = None
+    scopes: list[str] = []
+
+
+class StdioServer(Server):
+    kind: Literal["stdio"] = "stdio"
+    program: Program
+
+
+class Index(Scoped):
+    kind: Literal["index"] = "index"
+    url: str  # ends in a slash
+    user: str | None = None
+    secret: str = Field(repr=False)
+
+    @property
+    def authorization(self) -> str:
+        if self.user is None:
+            return f"Bearer {self.secret}"
+        return f"Basic {base64.b64encode(f'{self.user}:{self.secret}'.encode()).decode()}"
+
+
+Entry = HttpServer | StdioServer | Index
+ENTRY: TypeAdapter[Entry] = TypeAdapter(
+    Annotated[Entry, Field(discriminator="kind")], config=ConfigDict(hide_input_in_errors=True, defer_build=True)
+)

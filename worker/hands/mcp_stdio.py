@@ -1,0 +1,138 @@
+"""A stdio MCP server in a sandbox of its own: no repository, no `origin`, no credential. It lasts for one lease."""
+
+import asyncio
+import hashlib
+import json
+import socket
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+
+import anyio
+from mcp import Client, types
+from mcp.client._transport import TransportStreams
+from mcp.shared.message import SessionMessage
+from sqlalchemy.exc import SQLAlchemyError
+
+from cowhand import mcp_client
+from cowhand.errors import ToolError
+from cowhand.mcp import Call, Clearance, Program
+from cowhand.service import cancel, running
+from cowhand.telemetry import record_error
+from worker.egress import EgressProxy, Policy
+from worker.environment import DEFAULT_IMAGE
+from worker.sandbox.link import Link, Service
+from worker.sandbox.provider import SandboxError
+from worker.session import LeasedSession
+
+STDIO_PORT, PROXY_PORT = 18071, 18070
+PROXY_VARIABLES = dict.fromkeys(
+    ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), f"http://127.0.0.1:{PROXY_PORT}"
+)
+WIRED = f'exec bash -c "$MCP_COMMAND" <>/dev/tcp/127.0.0.1/{STDIO_PORT} >&0'
+SETUP_SECONDS, START_SECONDS, LIFE_SECONDS = 1800, 120, 86400
+LONGEST_MESSAGE = 4 * 2**20
+TAIL = 2000
+
+
+class SandboxedServer:
+    def __init__(self, session: LeasedSession, name: str) -> None:
+        self.session, self.name = session, name
+        self._life: asyncio.Task[None] | None = None
+        self._client: asyncio.Future[Client]
+
+    async def call(self, call: Call, clearance: Clearance) -> str:
+        if self._life is None or self._life.done():
+            self._client = asyncio.get_running_loop().create_future()
+            self._life = asyncio.create_task(self._live(clearance.program))
+        life, was_sent = self._life, False
+        try:
+            await asyncio.wait([life, self._client], return_when=asyncio.FIRST_COMPLETED)
+            if life.done():
+                life.result()
+            was_sent = call.tool is not None
+            return await mcp_client.answer(self._client.result(), call, clearance.allowed)
+        except (ToolError, SQLAlchemyError):
+            raise
+        except Exception as error:
+            record_error("sandbox", error, mcp=self.name)
+            await self.stop()
+            raise ToolError(mcp_client.explain(self.name, error, was_sent)) from None
+
+    async def stop(self) -> None:
+        if life := self._life:
+            self._life = None
+            await cancel([life])
+
+    async def _live(self, program: Program) -> None:
+        """The SDK's client has to be opened and closed by one task."""
+        connections: asyncio.Queue[socket.socket] = asyncio.Queue()
+        try:
+            async with self._sandbox(program, connections.put) as link, AsyncExitStack() as stack:
+                env = self._environment() | {"MCP_COMMAND": program.command}
+                process = asyncio.create_task(link.run(WIRED, env=env, timeout=LIFE_SECONDS))
+                stack.push_async_callback(cancel, [process])
+                try:
+                    async with asyncio.timeout(START_SECONDS):
+                        client = mcp_client.new_client(_lines(await connections.get()))
+                        self._client.set_result(await stack.enter_async_context(client))
+                except Exception:
+                    if not (await asyncio.wait([process], timeout=5))[0]:
+                        raise
+                result = await process
+                said = result.output[-TAIL:].strip()
+                raise ToolError(f"The MCP server {self.name} exited with code {result.exit_code}.\n{said}".strip())
+        except* SandboxError as errors:
+            raise ToolError(f"The sandbox of the MCP server {self.name}: {mcp_client.first_cause(errors)}") from None
+
+    @asynccontextmanager
+    async def _sandbox(self, program: Program, serve_stdio: Service) -> AsyncIterator[Link]:
+        session, fleet = self.session, self.session.runtime.fleet
+        image, env = program.image or session.settings.sandbox_image or DEFAULT_IMAGE, self._environment()
+        key = hashlib.sha256(json.dumps(["mcp", image, program.setup, env]).encode()).hexdigest()[:32]
+
+        async def connect(policy: Policy) -> Link:
+            services = {STDIO_PORT: serve_stdio, PROXY_PORT: EgressProxy(lambda: policy, _ignore).serve}
+            return await Link.open(await fleet.provider.connect(handle), session.lease.epoch, services)
+
+        async with AsyncExitStack() as stack:
+            async with fleet.obtain(session.lease, key, image) as (handle, source, _):
+                if source == "image" and program.setup:
+                    link = await connect(Policy(any_public=True, private=session.settings.private_hosts))
+                    stack.push_async_callback(link.close)
+                    for command in program.setup:
+                        if (result := await link.run(command, env=env, timeout=SETUP_SECONDS)).exit_code:
+                            raise ToolError(f"The setup of the MCP server {self.name} failed.\n{result.output[-TAIL:]}")
+                    await fleet.provider.save_snapshot(handle, key)
+            stack.callback(fleet.destroy_soon, handle)
+            # Connecting anew cuts every tunnel that setup opened.
+            link = await connect(Policy(program.network, private=session.settings.private_hosts))
+            stack.push_async_callback(link.close)
+            yield link
+
+    def _environment(self) -> dict[str, str]:
+        return PROXY_VARIABLES | self.session.settings.sandbox_env
+
+
+async def _ignore(host: str) -> None:
+    """Only the operator, not a writer, can allow a server another host."""
+
+
+@asynccontextmanager
+async def _lines(connection: socket.socket) -> AsyncIterator[TransportStreams]:
+    reader, writer = await asyncio.open_connection(sock=connection, limit=LONGEST_MESSAGE)
+    deliver, received = anyio.create_memory_object_stream[SessionMessage | Exception](0)
+    to_send, outgoing = anyio.create_memory_object_stream[SessionMessage](0)
+
+    async def read() -> None:
+        with deliver:
+            while line := await reader.readline():
+                with suppress(ValueError):  # a banner or a stray print
+                    await deliver.send(SessionMessage(types.jsonrpc_message_adapter.validate_json(line)))
+
+    async def write() -> None:
+        async for each in outgoing:
+            writer.write(each.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
+
+    with closing(writer), received, to_send, outgoing:
+        async with running(read(), write()):
+            yield received, to_send
