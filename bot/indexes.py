@@ -149,5 +149,5 @@ async def _pass_on(
 
 
 def index_routes(bot: Bot) -> list[web.RouteDef]:
-    reads = [guarded(bot, method, "/index/{name}/{path:.*}", _fetch) for method in ("GET", "HEAD")]
-    return [*reads, guarded(bot, "POST", "/indexes", _usable)]
+    """A GET route takes HEAD as well."""
+    return [guarded(bot, "GET", "/index/{name}/{path:.*}", _fetch), guarded(bot, "POST", "/indexes", _usable)]
