@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import re
 import tempfile
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -12,6 +13,7 @@ import click
 from cowhand.cli.display import show_turn
 from cowhand.cli.stack import open_stack
 from cowhand.cli.support import open_log
+from cowhand.errors import Misconfigured
 from cowhand.log import Log, Session
 from cowhand.settings import load_settings
 from cowhand.telemetry import configure_logging
@@ -20,6 +22,15 @@ from cowhand.testing.github import GitHubStandIn
 from cowhand.testing.model import ModelStandIn
 from cowhand.testing.people import Person, until
 from cowhand.timeline import printable
+from worker.environment import DEFAULT_IMAGE
+from worker.sandbox.link import Link
+from worker.sandbox.provider import WORKSPACE, Resources, SandboxError
+from worker.workspace.fleet import Fleet
+
+OTHER_SANDBOXES = (
+    "To use an image that the engine already has, set COWHAND_SANDBOX_IMAGE. "
+    "To do without Docker on Linux, set COWHAND_SANDBOX=bubblewrap."
+)
 
 
 def heading(text: str) -> None:
@@ -47,12 +58,44 @@ async def run_demo(live: bool) -> None:
         settings = load_settings(home=root / "home", port=0, checks_grace_seconds=0.5, waiting_sandboxes=0)
         log = await stack.enter_async_context(open_log(settings))
         cowhand = await stack.enter_async_context(open_stack(settings, log))
-        stack.push_async_callback(cowhand.worker.runtime.fleet.clear)
+        fleet = cowhand.worker.runtime.fleet
+        stack.push_async_callback(fleet.clear)
         github.webhook_url = f"{cowhand.url}/webhook"
-        await _play(Person(github, "maintainer", repo), log)
+
+        if fleet.has_images:
+            click.echo("Sandboxes are Docker containers. A first run waits while their image is pulled.")
+        await _run_tests(fleet, repo.path, "HEAD", "Before: the sample's tests on its default branch")
+        branch = await _play(Person(github, "maintainer", repo), log)
+        if not await _run_tests(fleet, repo.path, branch, "After: the tests on the pull request's branch"):
+            raise click.ClickException("The pull request does not pass the tests.")
 
 
-async def _play(maintainer: Person, log: Log) -> None:
+async def _run_tests(fleet: Fleet, repository: Path, ref: str, title: str) -> bool:
+    """In a sandbox of their own: with --live, the code is the model's."""
+    git = await asyncio.create_subprocess_exec("git", "-C", repository, "archive", ref, stdout=asyncio.subprocess.PIPE)
+    files, _ = await git.communicate()
+    try:
+        async with AsyncExitStack() as stack:
+            handle = await fleet.provider.provision(Resources(fleet.settings.sandbox_image or DEFAULT_IMAGE))
+            stack.push_async_callback(fleet.destroy, handle)
+            link = await Link.open(await fleet.provider.connect(handle), epoch=1, services={})
+            stack.push_async_callback(link.close)
+            await link.write_file(f"{WORKSPACE}/files.tar", files)
+            result = await link.run(f"tar -xf files.tar && {story.TESTS}")
+    except SandboxError as error:
+        raise Misconfigured(f"{error}\n{OTHER_SANDBOXES}" if fleet.has_images else str(error)) from None
+    heading(title)
+    click.echo(f"$ {story.TESTS}")
+    *details, verdict = printable(result.output).strip().split("\n")
+    for line in details:
+        if re.match(r"FAIL|ERROR|\w+Error|Ran ", line):
+            click.echo(line)
+    click.secho(verdict, bold=True, fg="red" if result.exit_code else "green")
+    return result.exit_code == 0
+
+
+async def _play(maintainer: Person, log: Log) -> str:
+    """Returns the pull request's branch."""
     heading(f'A maintainer opens "{story.TITLE}" and labels it `cowhand`')
     issue = await maintainer.open_issue(story.TITLE, story.BODY, labels=["cowhand"])
     alias = f"{maintainer.repo.installation_id}/{maintainer.repo.id}#{issue}"
@@ -73,6 +116,7 @@ async def _play(maintainer: Person, log: Log) -> None:
     click.echo(printable(found["body"]) + "\n")
     for text in printable(await maintainer.diff(pull)).splitlines():
         click.secho(text, fg={"+": "green", "-": "red"}.get(text[:1]))
+    return str(found["head"]["ref"])
 
 
 async def _show(maintainer: Person, log: Log, session_id: str, start: int, thread: int) -> int:
@@ -85,14 +129,16 @@ async def _show(maintainer: Person, log: Log, session_id: str, start: int, threa
         if not state.pulls or state.stop_reason != "end_turn":
             await asyncio.sleep(1)
             raise click.ClickException(f"The turn left no finished pull request.\n{await maintainer.status(thread)}")
-        return (
-            status if "Ready for review" in (status := await maintainer.status(thread)) and "Passed" in status else None
-        )
+        status = await maintainer.status(thread)
+        return status if "Ready for review" in status and "Passed" in status else None
 
     status = "again"
     while status == "again":
         start = (await show_turn(log, session_id, start)).position + 1
-        status = await until(settled)
+        try:
+            status = await until(settled)
+        except TimeoutError:
+            raise click.ClickException(f"The pull request is not ready.\n{await maintainer.status(thread)}") from None
     heading(f"The status comment on #{thread}")
-    click.echo(printable(status))
+    click.echo(re.sub(r"\n{3,}", "\n\n", printable(status)))
     return (await log.get_session(session_id)).position + 1
