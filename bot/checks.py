@@ -9,7 +9,7 @@ import aiohttp
 from bot.github.app import Repo
 from bot.github.errors import Refused, Unavailable
 from bot.text.ci_logs import useful_part
-from cowhand.events import Json
+from cowhand.events import Check, Json
 
 Outcome = Literal["passed", "failed", "pending", "failed_on_base"]
 PASSING = ("success", "neutral", "skipped")
@@ -24,6 +24,10 @@ class Result:
     outcome: Outcome
     summary: str = ""
     job: int | None = None  # in GitHub Actions
+
+    @property
+    def check(self) -> Check:
+        return Check(name=self.name, outcome=self.outcome)
 
 
 def _outcome(word: str | None) -> Outcome:

@@ -1,7 +1,9 @@
 """Opens or updates a session's pull request, and keeps track of it."""
 
 import re
+import time
 
+from pydantic import Field
 from sqlalchemy import Connection, delete, select
 
 from bot.github.app import Repo
@@ -9,6 +11,7 @@ from bot.github.errors import Refused
 from bot.jobs import Attempt, Job, put
 from bot.outbox import LONGEST_BODY, Write
 from bot.runtime import Bot
+from bot.text.aside import aside
 from bot.text.outgoing import defuse, fit
 from cowhand import events as e
 from cowhand.database import upsert
@@ -18,21 +21,31 @@ from cowhand.schema import sessions, watches
 from cowhand.state import State
 
 
-def describe_pull(name: str, found: e.Json, own: bool) -> e.Pull:
-    is_open = found["state"] == "open"
-    return e.Pull(
+def is_open(pull: e.Pull) -> bool:
+    return pull.state in ("draft", "ready")
+
+
+def describe_pull(name: str, found: e.Json, own: bool, known: e.Pull | None = None) -> e.Pull:
+    """What is `known` of its checks holds for as long as its head is the same."""
+    pull = e.Pull(
         repository=name,
         number=found["number"],
         title=found["title"],
         url=found["html_url"],
-        state=("draft" if found.get("draft") else "ready") if is_open else "merged" if found["merged"] else "closed",
+        state="draft" if found.get("draft") else "ready",
         own=own,
         head=found["head"]["sha"],
         base=found["base"]["ref"],
         files=found["changed_files"],
         additions=found["additions"],
         deletions=found["deletions"],
+        waiting_for="checks",
     )
+    if known and (known.number, known.head) == (pull.number, pull.head):
+        pull.checks, pull.waiting_for = known.checks, known.waiting_for
+    if found["state"] != "open":
+        pull.state, pull.waiting_for = "merged" if found["merged"] else "closed", None
+    return pull
 
 
 def track(connection: Connection, session_id: str, repository: Repository, pull: e.Pull) -> None:
@@ -40,7 +53,7 @@ def track(connection: Connection, session_id: str, repository: Repository, pull:
     if read_session(connection, session_id, lock=True).state.pulls.get(pull.repository) != pull:
         append(connection, session_id, [e.PullChanged(pull=pull)])
     add_alias(connection, f"{repository.key}#{pull.number}", session_id)
-    if pull.state in ("draft", "ready"):
+    if is_open(pull):
         row = {"repository": repository.key, "session_id": session_id}
         connection.execute(upsert(connection, watches).on_conflict_do_nothing(), row)
     else:
@@ -59,14 +72,15 @@ class Look(Job):
     kind = "watch"
     session: str
     name: str
+    asked_at: float = Field(default_factory=time.time)
 
 
-def watch(connection: Connection, session_id: str, name: str, delay: float = 0) -> None:
-    put(connection, f"{session_id}/watch/{name}", Look(session=session_id, name=name), delay)
+def watch(connection: Connection, session_id: str, name: str) -> None:
+    put(connection, f"{session_id}/watch/{name}", Look(session=session_id, name=name))
 
 
-async def look_again(bot: Bot, session_id: str, name: str, delay: float = 0) -> None:
-    await bot.database.write(lambda c: watch(c, session_id, name, delay))
+async def look_again(bot: Bot, session_id: str, name: str) -> None:
+    await bot.database.write(lambda c: watch(c, session_id, name))
     bot.jobs.nudge()
 
 
@@ -94,18 +108,17 @@ class OpenPull(Write, kind="pull"):
         if repository is None:
             raise Refused(403, "this session no longer has that repository")
         owner = (await repo.name()).partition("/")[0]
-        fields = {"title": " ".join(self.title.split()), "body": body_for(state, repository, self.body)}
+        fields = {"title": " ".join(self.title.split()), "body": await aside(body_for, state, repository, self.body)}
         existing = await repo.get("pulls", head=f"{owner}:{branch}", state="open")
         own = not existing or (existing[0]["user"] or {}).get("login") == await bot.github.login()
         if not existing:
             found = await _create(repo, fields | {"head": branch, "base": self.base or state.base_of(repository)})
         elif own:
-            found = await repo.patch(
-                f"pulls/{existing[0]['number']}", **fields, **{"base": self.base} if self.base else {}
-            )
+            retarget = {"base": self.base} if self.base else {}
+            found = await repo.patch(f"pulls/{existing[0]['number']}", **fields, **retarget)
         else:
             found = await repo.get(f"pulls/{existing[0]['number']}")
-        pull = describe_pull(repository.name, found, own)
+        pull = describe_pull(repository.name, found, own, state.pulls.get(repository.name))
         await bot.database.write(lambda c: track(c, self.session, repository, pull))
         await look_again(bot, self.session, self.name)  # the turn may have ended while this waited
         await bot.log.announce(self.session, [e.PullChanged(pull=pull)])

@@ -9,6 +9,7 @@ from bot.jobs import Attempt
 from bot.outbox import LONGEST_BODY, Write, find_marked, marked
 from bot.posts import post
 from bot.runtime import Bot
+from bot.text.aside import aside
 from bot.text.diffs import commentable_lines, fits
 from bot.text.outgoing import defuse, fenced, fit
 from cowhand import events as e
@@ -23,6 +24,7 @@ query($owner: String!, $name: String!, $number: Int!, $after: String) {
     }
   } }
 }"""
+DELETION = "```suggestion\n```"  # with a line between the fences, it would leave a blank one
 RESOLVE = "mutation($id: ID!) { resolveReviewThread(input: {threadId: $id}) { thread { isResolved } } }"
 
 
@@ -44,10 +46,16 @@ def sort_notes(
     return inline, strays
 
 
+def _suggestion(code: str, is_committable: bool) -> str:
+    if not is_committable:
+        return fenced(code) if code else ""
+    return fenced(code, "suggestion") if code else DELETION
+
+
 def _inline(note: Note) -> e.Json:
     body = fit(defuse(note.body), LONGEST_BODY // 2)
     if note.suggestion is not None and len(note.suggestion) < LONGEST_BODY // 2:
-        body += "\n\n" + fenced(note.suggestion.removesuffix("\n"), "suggestion" if note.side == "RIGHT" else "")
+        body += "\n\n" + _suggestion(note.suggestion, is_committable=note.side == "RIGHT")
     span = {"start_line": note.start_line, "start_side": note.side} if note.start_line else {}
     return {"path": note.path, "line": note.line, "side": note.side, "body": body, **span}
 
@@ -63,19 +71,18 @@ class PostReview(Write, kind="review"):
     async def write(self, bot: Bot, repo: Repo, attempt: Attempt) -> e.Json:
         path = f"pulls/{self.number}/reviews"
 
-        async def submit(inline: list[Note], strays: list[Note]) -> None:
-            body = marked(post("review", body=self.body, strays=strays), attempt.key)
-            await repo.post(
-                path, commit_id=self.commit, event="COMMENT", body=body, comments=list(map(_inline, inline))
-            )
+        async def submit(strays: list[Note], **anchored: object) -> None:
+            body = await aside(lambda: marked(post("review", body=self.body, strays=strays), attempt.key))
+            await repo.post(path, event="COMMENT", body=body, **anchored)
 
         if not (attempt.is_retry and await find_marked(repo, path, attempt.key)):
             try:
-                await submit(self.inline, self.strays)
+                comments = await aside(lambda: [_inline(note) for note in self.inline])
+                await submit(self.strays, commit_id=self.commit, comments=comments)
             except Refused as refusal:
-                if refusal.status_code != 422 or not self.inline:
+                if refusal.status_code != 422:
                     raise
-                await submit([], self.inline + self.strays)  # GitHub's diff is not quite git's
+                await submit(self.inline + self.strays)  # GitHub's diff differs, or a forced push took the commit
         posted = e.ReviewPosted(commit=self.commit, notes=list(map(digest, self.inline + self.strays)))
         await bot.log.emit_event(self.session, posted, key=attempt.key)
         return {}
@@ -98,9 +105,8 @@ class ReplyInThread(Write, kind="reply"):
         return {}
 
     async def _thread(self, repo: Repo, after: str | None = None) -> str | None:
-        page = (await repo.query(THREADS, number=self.number, after=after))["repository"]["pullRequest"][
-            "reviewThreads"
-        ]
+        answer = await repo.query(THREADS, number=self.number, after=after)
+        page = answer["repository"]["pullRequest"]["reviewThreads"]
         for thread in page["nodes"]:
             if any(str(note["fullDatabaseId"]) == str(self.note) for note in thread["comments"]["nodes"]):
                 return str(thread["id"])

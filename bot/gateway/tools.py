@@ -1,6 +1,7 @@
 """The agent's GitHub tools. Each write is a job keyed by its call, so asking again does no harm."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from datetime import datetime
 
 from aiohttp import web
@@ -11,15 +12,18 @@ from bot.gateway.door import guarded
 from bot.gateway.git import PLAIN_DIFF
 from bot.github import payloads
 from bot.github.app import Repo
+from bot.github.errors import Refused
 from bot.jobs import Job
 from bot.pulls import OpenPull
 from bot.reviews import PostReview, ReplyInThread, sort_notes
 from bot.runtime import Bot
+from bot.text.aside import parsed
 from bot.text.outgoing import defuse
 from bot.threads import Thread
 from cowhand import events as e
 from cowhand.errors import ToolError
-from cowhand.log import Session
+from cowhand.grant import Repository
+from cowhand.log import Session, has_key
 from cowhand.tools import OpenPullRequest, ReadThread, ReplyToNote, SubmitReview
 
 WAIT_SECONDS = 45
@@ -48,7 +52,7 @@ async def _through_the_outbox(bot: Bot, key: str, job: Job) -> e.Json | None:
 async def _open_pull_request(bot: Bot, session: Session, call: Call) -> str:
     wanted, state = OpenPullRequest.parse(call.input), session.state
     repository = state.grant.find(wanted.repository)
-    if repository is None or not repository.writable or state.planning:
+    if repository is None or state.why_no_push(repository):
         raise ToolError("This session may not open that pull request.")
     if repository.id is None:
         return f"{state.grant.branch} is pushed. This remote has no pull requests, so the branch is the result."
@@ -94,25 +98,47 @@ async def as_it_stood(repo: Repo, issue: payloads.Issue, at: float) -> payloads.
 
 
 async def _reply_to_note(bot: Bot, session: Session, call: Call) -> str:
-    reply, state = ReplyToNote.parse(call.input), session.state
-    if state.replies >= MOST_REPLIES:
-        raise ToolError(f"That is {MOST_REPLIES} replies for one request. Put the rest in your last message.")
-    threads = [(state.repository, state.origin.thread)] if state.origin.is_pull_request else []
-    threads += [(found, pull.number) for name, pull in state.pulls.items() if (found := state.grant.find(name))]
-    for repository, number in threads:
-        repo = bot.github.of(repository)
-        note = await repo.find(f"pulls/comments/{reply.note}")
-        if note and note["pull_request_url"].endswith(f"/pulls/{number}"):
-            break
-    else:
-        raise ToolError(f"This session's pull request has no note {reply.note}.")
-    resolve = reply.resolve and repository.name in state.pushes and not state.held
-    body = defuse(reply.body, [state.requester])
+    reply, state, key = ReplyToNote.parse(call.input), session.state, f"{session.id}/reply/{call.id}"
+    if not state.repository.writable or state.origin.ancestors:
+        raise ToolError("This session does not reply to notes. Put it in your review or your last message.")
+    repository, number, note = await _find_note(bot, session, reply.note)
     first = note.get("in_reply_to_id") or note["id"]
-    job = ReplyInThread(**repo.address, session=session.id, number=number, note=first, body=body, resolve=resolve)
-    if await _through_the_outbox(bot, f"{session.id}/reply/{call.id}", job) is None:
+    if not await bot.database.read(lambda c: has_key(c, session.id, key)):
+        await _check_quota(bot, session, first)
+    resolve = reply.resolve and not state.held and _came_after(state.pushes.get(repository.name), note)
+    body = await parsed(defuse, reply.body, [state.requester])
+    fields = {"number": number, "note": first, "body": body, "resolve": resolve}
+    job = ReplyInThread(**bot.github.of(repository).address, session=session.id, **fields)
+    if await _through_the_outbox(bot, key, job) is None:
         return QUEUED
-    return "Replied and resolved." if resolve else f"Replied{', but left open: no fix is pushed' * reply.resolve}."
+    if reply.resolve and not resolve:
+        return "Replied, but left open: nothing has been pushed since the note."
+    return "Replied and resolved." if resolve else "Replied."
+
+
+async def _find_note(bot: Bot, session: Session, note_id: int) -> tuple[Repository, int, e.Json]:
+    state = session.state
+    pulls = [(found, pull.number) for name, pull in state.pulls.items() if (found := state.grant.find(name))]
+    if state.origin.is_pull_request and state.origin.thread:
+        pulls.append((state.repository, state.origin.thread))
+    for repository, number in pulls:
+        note = await bot.github.of(repository).find(f"pulls/comments/{note_id}")
+        if note and note["pull_request_url"].endswith(f"/pulls/{number}"):
+            return repository, number, note
+    raise ToolError(f"This session's pull request has no note {note_id}.")
+
+
+async def _check_quota(bot: Bot, session: Session, first_note: int) -> None:
+    if session.state.replies >= MOST_REPLIES:
+        raise ToolError(f"That is {MOST_REPLIES} replies for one request. Put the rest in your last message.")
+    answers = await bot.log.get_events(session.id, session.state.latest[e.UserMessage.type], types=[e.NoteAnswered])
+    if any(isinstance(each, e.NoteAnswered) and each.note == first_note for each in answers):
+        raise ToolError("You have already answered in that thread. Put anything more in your last message.")
+
+
+def _came_after(push: e.Push | None, note: e.Json) -> bool:
+    written = datetime.fromisoformat(note["created_at"]).timestamp()
+    return push is not None and push.commit != note["original_commit_id"] and push.time >= written
 
 
 async def _submit_review(bot: Bot, session: Session, call: Call) -> str:
@@ -123,8 +149,11 @@ async def _submit_review(bot: Bot, session: Session, call: Call) -> str:
     git = await bot.git.refresh(state.repository, commit)
     span = f"refs/heads/{state.grant.base}...{commit}"
     diff = await git.text("diff", *PLAIN_DIFF, "-M", "-U3", span, limit=LARGEST_DIFF)
-    is_again = state.reviewed not in (None, commit) and await git.succeeds("cat-file", "-e", f"{state.reviewed}")
-    changed = await git.changed_paths(f"{state.reviewed}", commit) if is_again else None
+    changed = None
+    if state.reviewed and state.reviewed != commit:
+        with suppress(Refused):  # GitHub no longer has that commit
+            await bot.git.refresh(state.repository, state.reviewed)
+            changed = await git.changed_paths(state.reviewed, commit)
     inline, strays = sort_notes(review.notes, diff, state.review_notes, changed)
     fields = {"number": number, "commit": commit, "body": review.body, "inline": inline, "strays": strays}
     job = PostReview(**bot.github.of(state.repository).address, session=session.id, **fields)

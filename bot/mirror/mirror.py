@@ -2,14 +2,16 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
 
 from sqlalchemy import Connection, select, update
 
 from bot import jobs
-from bot.mirror.report import FOLDED, LONGEST_DIFF, Report, Reports
+from bot.mirror.pacing import delay_for, deserves_a_comment
+from bot.mirror.report import FOLDED, Report, Reports
+from bot.mirror.status import render
 from bot.outbox import Comment
-from bot.posts import post
 from bot.pulls import watch
 from bot.runtime import Bot
 from cowhand import events as e
@@ -17,48 +19,46 @@ from cowhand.log import PAGE, Session, read_events
 from cowhand.money import spent_by
 from cowhand.schema import sessions
 from cowhand.service import every
-from cowhand.settings import Settings
 from cowhand.telemetry import record_error
 
 s = sessions.c
-QUEUED_SECONDS = 3  # a wait shorter than this is not worth a comment
-SHORTEST_EDIT_GAP = 5
-EDIT_GAP_SHARE = 0.25  # of the time so far, so that edits grow with its logarithm
-LONGEST_EDIT_GAP = 240
+
+
+@dataclass
+class Page:
+    """The next stretch of a log, with the reports as they stood before it."""
+
+    session: Session
+    cursor: int
+    end: int
+    events: list[e.Event]
+    reports: Reports
+    spent: float
+
+    @classmethod
+    def read(cls, connection: Connection, session_id: str) -> "Page":
+        row = connection.execute(select(sessions).where(s.id == session_id)).one()
+        end = min(row.position, row.mirrored + PAGE)
+        events = read_events(connection, session_id, row.mirrored + 1, end + 1, FOLDED)
+        reports = Reports.model_validate_json(row.report) if row.report else Reports()
+        return cls(Session.from_row(row), row.mirrored, end, events, reports, spent_by(connection, session_id))
 
 
 def comment_key(session_id: str, report: Report, thread: int) -> str:
     return f"{session_id}/status/{report.position}/{thread}"
 
 
-def render(report: Report, session: Session, spent: float, settings: Settings) -> str:
-    seconds = report.seconds + (0 if report.status == "idle" else time.time() - report.since)
-    return post(
-        "status",
-        report=report,
-        state=session.state,
-        session=session.id,
-        duration=f"{seconds:.0f} s" if seconds < 90 else f"{seconds / 60:.0f} min",
-        spent=spent,
-        log_url=settings.public_url and f"{settings.public_url.rstrip('/')}/sessions/{session.id}",
-        longest_diff=LONGEST_DIFF // max(1, len(report.held)),
-    )
-
-
-def _reports(stored: str | None) -> Reports:
-    return Reports.model_validate_json(stored) if stored else Reports()
-
-
 async def current_report(bot: Bot, session_id: str) -> Report:
-    while await _advance(bot, session_id):
+    while (page := await _advance(bot, session_id)).end < page.session.position:
         pass
-    return _reports(await bot.database.read(lambda c: c.scalar(select(s.report).where(s.id == session_id)))).current
+    return page.reports.current
 
 
 async def status_text(bot: Bot, session: Session) -> str:
     report = await current_report(bot, session.id)
-    report.delivers, report.answers = bool(report.pulls), []
-    return render(report, session, await bot.database.read(lambda c: spent_by(c, session.id)), bot.settings)
+    report.delivers = any(pull.own or name in session.state.pushes for name, pull in report.pulls.items())
+    report.answers = report.answers if report.planning or not report.delivers else []
+    return await render(report, session, await bot.database.read(lambda c: spent_by(c, session.id)), bot.settings)
 
 
 async def follow_logs(bot: Bot) -> None:
@@ -68,75 +68,67 @@ async def follow_logs(bot: Bot) -> None:
         if any(isinstance(event, e.StatusIdle | e.SandboxStarted | e.PullChanged) for event in new):
             changed.set()
 
-    async def advance(session_id: str) -> None:
-        try:
-            if await _advance(bot, session_id):
-                changed.set()
-        except Exception as error:  # one session must not hold up the others
-            record_error("queue", error, session=session_id)
-
     async def advance_all() -> None:
         behind = select(s.id).where(s.mirrored < s.position)
         for session_id in await bot.database.read(lambda c: c.scalars(behind).all()):
-            await advance(session_id)
+            try:
+                page = await _advance(bot, session_id)
+            except Exception as error:  # one session must not hold up the others
+                record_error("queue", error, session=session_id)
+                continue
+            if page.end < page.session.position:
+                changed.set()
 
     bot.log.listeners.add(listener)
     await every(0.5, advance_all, "queue", sooner=changed)
 
 
-async def _advance(bot: Bot, session_id: str) -> bool:
-    """Returns whether more of the log is left."""
-
-    def read(connection: Connection) -> tuple[Session, int, Reports, list[e.Event], float]:
-        row = connection.execute(select(sessions).where(s.id == session_id)).one()
-        events = read_events(
-            connection, session_id, row.mirrored + 1, min(row.position, row.mirrored + PAGE) + 1, FOLDED
-        )
-        return Session.from_row(row), row.mirrored, _reports(row.report), events, spent_by(connection, session_id)
-
-    session, cursor, reports, events, spent = await bot.database.read(read)
-    end, had_begun = min(session.position, cursor + PAGE), reports.current.position * bool(reports.current.steps)
-    changed = {report.position: report for event in events for report in reports.add(event)}
+async def _advance(bot: Bot, session_id: str) -> Page:
+    """Folds one page into the reports, and queues what follows from it."""
+    page = await bot.database.read(lambda c: Page.read(c, session_id))
+    changed, milestones = _fold(page)
     comments = [
-        (comment_key(session_id, report, thread), *_comment(bot, session, report, thread, spent, had_begun))
-        for report in changed.values()
-        for thread in report.threads
+        each for report in changed async for each in _comments(bot, page, report, report.position in milestones)
     ]
-    should_watch = any(isinstance(event, e.StatusIdle) for event in events)
+    has_rested = any(isinstance(event, e.StatusIdle) for event in page.events)
 
     def write(connection: Connection) -> None:
         # Moving the cursor from where it was read is what keeps two bots from both posting.
-        move = update(sessions).where(s.id == session_id, s.mirrored == cursor)
-        if connection.execute(move.values(mirrored=end, report=reports.model_dump_json())).rowcount:
+        move = update(sessions).where(s.id == session_id, s.mirrored == page.cursor)
+        if connection.execute(move.values(mirrored=page.end, report=page.reports.model_dump_json())).rowcount:
             for key, comment, delay in comments:
                 jobs.put(connection, key, comment, delay)
-            for name in session.state.pulls if should_watch else ():
+            for name in page.session.state.pulls if has_rested else ():
                 watch(connection, session_id, name)
 
-    if end > cursor:
+    if page.end > page.cursor:
         await bot.database.write(write)
         bot.jobs.nudge()
-    return end < session.position
+    return page
 
 
-def _comment(
-    bot: Bot, session: Session, report: Report, thread: int, spent: float, had_begun: int
-) -> tuple[Comment, float]:
-    """The comment, and how long it can wait.
+def _fold(page: Page) -> tuple[list[Report], set[int]]:
+    """The reports that changed, and the positions of those that reached a milestone."""
+    changed, milestones = dict[int, Report](), set[int]()
+    for event in page.events:
+        for report in page.reports.add(event):
+            changed[report.position] = report
+            if isinstance(event, e.StatusIdle) or (isinstance(event, e.ToolUse) and report.steps == 1):
+                milestones.add(report.position)
+    return list(changed.values()), milestones
 
-    Only a new comment notifies people. So none is posted while the answer may be moments away, nor beside
-    a review, which is its own notification.
-    """
-    repository, is_over = session.state.repository, report.status == "idle"
-    is_review = not repository.writable
-    is_quiet = report.reviewed if is_over else report.status == "running" and (is_review or not report.steps)
-    if is_over or (report.steps and had_begun != report.position):
-        delay = 0.0
-    elif not report.steps:
-        delay = QUEUED_SECONDS
-    else:
-        so_far = report.seconds + time.time() - report.since
-        delay = min(LONGEST_EDIT_GAP, max(SHORTEST_EDIT_GAP, so_far * EDIT_GAP_SHARE))
-    body = render(report, session, spent, bot.settings)
-    address = bot.github.of(repository).address
-    return Comment(**address, thread=thread, body=body, edit_only=is_quiet, urgent=is_over), delay
+
+async def _comments(
+    bot: Bot, page: Page, report: Report, is_milestone: bool
+) -> AsyncIterator[tuple[str, Comment, float]]:
+    """Each with its key, and how long it can wait."""
+    session, repository = page.session, page.session.state.repository
+    for thread in report.threads:
+        comment = Comment(
+            **bot.github.of(repository).address,
+            thread=thread,
+            body=await render(report, session, page.spent, bot.settings),
+            edit_only=not deserves_a_comment(report, is_review=not repository.writable),
+            urgent=report.status == "idle",
+        )
+        yield comment_key(session.id, report, thread), comment, delay_for(report, is_milestone, time.time())

@@ -1,6 +1,24 @@
 """What Cowhand writes on GitHub. Other people's and the model's text goes through one of these filters."""
 
+import re
+
+from bot.text.markdown import spans
 from bot.text.outgoing import code, defuse, fenced, fit, plain
 from cowhand.templates import Templates
 
-post = Templates("bot", "posts", code=code, defuse=defuse, fenced=fenced, fit=fit, plain=plain)
+BLANK_LINES = re.compile(r"\n(?:[ \t]*\n){2,}")
+_templates = Templates("bot", "posts", code=code, defuse=defuse, fenced=fenced, fit=fit, plain=plain)
+
+
+def post(template: str, /, **values: object) -> str:
+    return tidy(_templates(template, **values))
+
+
+def tidy(text: str) -> str:
+    """One blank line in place of several, except in code."""
+    blocks = [span for span in spans(text) if span.kind == "code_block"]
+
+    def shortened(run: re.Match[str]) -> str:
+        return run[0] if any(block.start <= run.start() and run.end() < block.end for block in blocks) else "\n\n"
+
+    return BLANK_LINES.sub(shortened, text)

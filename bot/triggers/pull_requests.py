@@ -1,8 +1,8 @@
 """Reviews, and whatever changes the standing of a pull request that a session watches."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 from pydantic import AliasChoices, AliasPath, Field
 
@@ -10,13 +10,13 @@ from bot.github import payloads
 from bot.pulls import look_again, watchers
 from bot.repository_files import read_config
 from bot.runtime import Bot
-from bot.text.mentions import calls_bot
 from bot.threads import Entry
 from bot.triggers.commands import hear
 from bot.triggers.delivery import RepositoryDelivery
 from bot.triggers.issues import ThreadChanged
 from cowhand import events as e
 from cowhand.config import ConfigError
+from cowhand.log import Session
 
 
 class PullRequest(payloads.Issue):
@@ -26,15 +26,18 @@ class PullRequest(payloads.Issue):
 
 
 class AboutPulls(RepositoryDelivery):
-    async def rewatch(self, bot: Bot, **wanted: Any) -> None:
-        """Has each watched pull request with these fields looked at again."""
-        key = f"{self.installation.id}/{self.repository.id}"
-        for session in await bot.database.read(lambda c: watchers(c, key)):
+    @property
+    def _key(self) -> str:
+        return f"{self.installation.id}/{self.repository.id}"
+
+    async def watchers(self, bot: Bot) -> list[Session]:
+        return await bot.database.read(lambda c: watchers(c, self._key))
+
+    async def rewatch(self, bot: Bot, sessions: list[Session], is_affected: Callable[[e.Pull], bool]) -> None:
+        for session in sessions:
             for name, pull in session.state.pulls.items():
-                granted, push = session.state.grant.find(name), session.state.pushes.get(name)
-                latest: e.Pull = pull.model_copy(update={"head": push.commit}) if push else pull
-                matches = any(wanted.items() <= dict(each).items() for each in (pull, latest))
-                if matches and granted and granted.key == key:
+                granted = session.state.grant.find(name)
+                if granted and granted.key == self._key and is_affected(pull):
                     await look_again(bot, session.id, name)
 
 
@@ -47,9 +50,8 @@ class PullRequestChanged(ThreadChanged, AboutPulls, kind="pull_request"):
 
     async def handle(self, bot: Bot) -> None:
         pull = self.pull_request
-        if self.action == "reopened" and (session := await bot.log.find_session(self.place(pull.number).alias())):
-            await look_again(bot, session.id, session.state.repository.name)
-        await self.rewatch(bot, number=pull.number)
+        if session := await bot.log.find_session(self.place(pull.number).alias()):
+            await self.rewatch(bot, [session], lambda known: known.number == pull.number)
         was_called = await self.handle_thread(bot, pull)
         is_new = self.action in ("opened", "ready_for_review") and not pull.draft and self.sender.is_person
         if is_new and not was_called and await self._reviews_every_one(bot):
@@ -58,7 +60,7 @@ class PullRequestChanged(ThreadChanged, AboutPulls, kind="pull_request"):
 
     async def _reviews_every_one(self, bot: Bot) -> bool:
         with suppress(ConfigError):  # explained to whoever next calls the bot
-            config = await read_config(bot.github.repo(self.installation.id, self.repository.id))
+            config = await read_config(self.repo(bot))
             return config.review_new_pull_requests
         return False
 
@@ -87,7 +89,7 @@ class Noted(RepositoryDelivery, kind="pull_request_review_comment"):
 
     async def handle(self, bot: Bot) -> None:
         review, number = self.comment.pull_request_review_id, self.pull_request.number
-        is_call = calls_bot(self.comment.body, await bot.github.slug())
+        is_call = await self.is_call(bot, self.comment.body)
         if review and (is_call or (self.action == "created" and await _is_ours(bot, self, number))):
             await hear_review(bot, self, self.pull_request, review, is_edit=self.action == "edited")
 
@@ -98,13 +100,17 @@ async def _is_ours(bot: Bot, delivery: RepositoryDelivery, number: int) -> bool:
 
 
 async def hear_review(bot: Bot, delivery: RepositoryDelivery, pull: PullRequest, review_id: int, is_edit: bool) -> None:
-    repo, slug = bot.github.repo(delivery.installation.id, delivery.repository.id), await bot.github.slug()
-    path = f"pulls/{pull.number}/reviews/{review_id}"
-    found, listed = await asyncio.gather(repo.find(path), repo.all(f"{path}/comments"))
+    repo, path = delivery.repo(bot), f"pulls/{pull.number}/reviews/{review_id}"
+    # The review's own list of its notes can lack their line numbers.
+    found, listed = await asyncio.gather(repo.find(path), repo.all(f"pulls/{pull.number}/comments"))
     if not found or not (review := payloads.Comment(**found)).submitted_at:
         return
-    notes = [Entry(f"pulls/comments/{each['id']}", payloads.Comment(**each)) for each in listed]
-    is_call = any(calls_bot(text, slug) for text in (review.body, *(note.comment.body for note in notes)))
+    notes = [
+        Entry(f"pulls/comments/{each['id']}", payloads.Comment(**each))
+        for each in listed
+        if each["pull_request_review_id"] == review_id
+    ]
+    is_call = any([await delivery.is_call(bot, each.body) for each in (review, *(note.comment for note in notes))])
     asks_for_something = bool(notes) or review.state.lower() != "approved"
     if is_call or (asks_for_something and not is_edit and await _is_ours(bot, delivery, pull.number)):
         call = delivery.call(
@@ -124,9 +130,15 @@ async def hear_review(bot: Bot, delivery: RepositoryDelivery, pull: PullRequest,
 class CheckFinished(AboutPulls, kind="check"):
     actions = ("completed", None)
     sha: str = Field(validation_alias=AliasChoices("sha", AliasPath("check_run", "head_sha")))
+    check: str = Field("", validation_alias=AliasChoices("check", "context", AliasPath("check_run", "name")))
 
     async def handle(self, bot: Bot) -> None:
-        await self.rewatch(bot, head=self.sha)
+        await self.rewatch(bot, await self.watchers(bot), self._affects)
+
+    def _affects(self, pull: e.Pull) -> bool:
+        """The check that holds a pull request up may just have turned red on its base too."""
+        is_stuck_on_it = pull.waiting_for == "person" and e.Check(name=self.check, outcome="failed") in pull.checks
+        return pull.head == self.sha or is_stuck_on_it
 
 
 class BranchPushed(AboutPulls, kind="push"):
@@ -137,4 +149,4 @@ class BranchPushed(AboutPulls, kind="push"):
         return self.ref.startswith("refs/heads/")
 
     async def handle(self, bot: Bot) -> None:
-        await self.rewatch(bot, base=self.ref.removeprefix("refs/heads/"))
+        await self.rewatch(bot, await self.watchers(bot), lambda pull: self.ref == f"refs/heads/{pull.base}")

@@ -203,7 +203,12 @@ async def dismiss_review(call: Call) -> Json:
 
 @routes("GET ~/pulls/{number}/reviews/{id}/comments", READ)
 async def list_comments_of_review(call: Call) -> Reply:
-    return call.page(_review(call).comments, partial(_render, call))
+    """GitHub may place these by `position` alone."""
+
+    def without_lines(comment: ReviewComment) -> Json:
+        return {name: value for name, value in _render(call, comment).items() if not name.endswith(("line", "side"))}
+
+    return call.page(_review(call).comments, without_lines)
 
 
 @routes("GET ~/pulls/{number}/comments", READ)

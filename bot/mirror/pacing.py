@@ -1,0 +1,31 @@
+"""When a status comment is written. Only a new comment notifies people, and every edit uses up GitHub's limits."""
+
+from bot.mirror.report import Report
+
+QUEUED_SECONDS = 3  # a shorter wait is not worth a comment
+SHORTEST_GAP, LONGEST_GAP = 5, 240
+GAP_SHARE = 0.25  # of the time so far, so that the number of edits grows with its logarithm
+
+
+def gap_after(seconds: float) -> float:
+    return min(LONGEST_GAP, max(SHORTEST_GAP, seconds * GAP_SHARE))
+
+
+def delay_for(report: Report, is_milestone: bool, now: float) -> float:
+    """A milestone is a request's first step, or the end of a turn."""
+    elapsed = now - report.since
+    if is_milestone:
+        return 0
+    if report.status == "idle":
+        only_counts_checks = any(pull.waiting_for == "checks" and pull.checks for pull in report.pulls.values())
+        return gap_after(elapsed) if only_counts_checks else 0
+    if not report.steps and elapsed < QUEUED_SECONDS:
+        return QUEUED_SECONDS
+    return gap_after(report.seconds + elapsed)
+
+
+def deserves_a_comment(report: Report, is_review: bool) -> bool:
+    """Not while the answer may be moments away, nor beside a review, which is its own notification."""
+    if report.status == "running":
+        return bool(report.steps) and not is_review
+    return not report.reviewed
