@@ -1,0 +1,85 @@
+"""Checks the key, and gives every failure the API's shape."""
+
+import hmac
+from collections.abc import Awaitable, Callable
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from pydantic import ValidationError
+from sqlalchemy.exc import SQLAlchemyError
+
+from bot.github.errors import Refused, Unavailable
+from bot.repository_files import EmptyRepository
+from bot.runtime import Bot
+from cowhand.config import ConfigError
+from cowhand.log import NoSuchSession
+from cowhand.telemetry import record_error
+
+Endpoint = Callable[[Bot, web.Request], Awaitable[web.StreamResponse]]
+Routes = list[tuple[str, str, Endpoint]]
+ERROR_TYPES = {
+    400: "invalid_request_error",
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    503: "api_error",
+}
+
+
+class Rejected(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def _explain(error: ValidationError) -> str:
+    """Names each field, and repeats no value but a `type`: one may be a token."""
+    problems = []
+    for each in error.errors():
+        where = ".".join(map(str, each["loc"])) or "body"
+        if each["type"] == "extra_forbidden":
+            problems.append(f"{where} is not supported.")
+        elif each["type"] == "literal_error" and each["loc"][-1] == "type":
+            problems = [f"{where}: {each['input']} is not supported. Expected {each['ctx']['expected']}."]
+            break
+        else:
+            problems.append(f"{where}: {each['msg']}.")
+    return " ".join(problems[:5])
+
+
+def _has_key(bot: Bot, request: web.Request) -> bool:
+    assert bot.settings.api_key
+    wanted = bot.settings.api_key.get_secret_value().strip().encode()
+    scheme, _, bearer = request.headers.get("Authorization", "").partition(" ")
+    offered = [request.headers.get("X-Api-Key", ""), bearer if scheme.lower() == "bearer" else ""]
+    return any(key and hmac.compare_digest(key.strip().encode(errors="replace"), wanted) for key in offered)
+
+
+def guard(bot: Bot, endpoint: Endpoint) -> Handler:
+    async def guarded(request: web.Request) -> web.StreamResponse:
+        try:
+            if not _has_key(bot, request):
+                raise Rejected(401, "The key does not match COWHAND_API_KEY.")
+            return await endpoint(bot, request)
+        except Rejected as error:
+            status, message = error.status, str(error)
+        except ValidationError as error:
+            status, message = 400, _explain(error)
+        except NoSuchSession as error:
+            status, message = 404, f"There is no session {error}."
+        except EmptyRepository:
+            status, message = 400, "The repository has no commits."
+        except (ConfigError, Refused) as error:
+            status, message = 400, str(error)
+        except web.HTTPRequestEntityTooLarge:
+            status, message = 413, "The request is too large."
+        except Unavailable as error:
+            status, message = 503, str(error)
+        except SQLAlchemyError as error:
+            record_error("queue", error)
+            status, message = 503, "The database does not answer."
+        body = {"type": "error", "error": {"type": ERROR_TYPES[status], "message": message}}
+        return web.json_response(body, status=status)
+
+    return guarded

@@ -1,0 +1,85 @@
+"""Sealed, expiring, revocable tokens.
+
+The seal's key comes from the App's private key, which every bot has and no worker does. The database holds only
+a digest of each live ticket: enough to revoke one, but not to make or use one.
+"""
+
+import base64
+import hashlib
+import hmac
+import json
+import time
+from typing import Any, Literal
+
+from cryptography.fernet import Fernet, InvalidToken
+from cryptography.hazmat.primitives import serialization
+from sqlalchemy import Connection, delete
+
+from cowhand import facts, schema
+from cowhand.database import Database
+from cowhand.errors import Misconfigured
+from cowhand.settings import Settings
+
+Purpose = Literal["link", "attempt", "sign-in"]
+SECONDS: dict[Purpose, int] = {"link": 600, "attempt": 600, "sign-in": 12 * 3600}
+PREFIX = "ticket/"
+_NAME, _EXPIRY = schema.facts.c.name, schema.facts.c.value
+
+
+def _secret(settings: Settings) -> bytes:
+    """The key itself, not its file, whose line endings may differ between bots."""
+    settings.require("private_key_file")
+    assert settings.private_key_file
+    try:
+        pem = settings.private_key_file.read_bytes()
+        key = serialization.load_pem_private_key(pem, None, unsafe_skip_rsa_key_validation=True)
+    except (OSError, ValueError, TypeError):
+        raise Misconfigured("COWHAND_PRIVATE_KEY_FILE is not a readable PEM key.") from None
+    form = serialization.Encoding.DER, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    return key.private_bytes(*form)
+
+
+def _name(token: str) -> str:
+    return PREFIX + hashlib.sha256(token.encode()).hexdigest()
+
+
+class Tickets:
+    def __init__(self, settings: Settings, database: Database) -> None:
+        secret, self._database = _secret(settings), database
+        self._seals = {
+            purpose: Fernet(base64.urlsafe_b64encode(hmac.digest(secret, f"dashboard {purpose}".encode(), "sha256")))
+            for purpose in SECONDS
+        }
+
+    def seal(self, purpose: Purpose, **content: Any) -> str:
+        return self._seals[purpose].encrypt(json.dumps(content).encode()).decode().rstrip("=")
+
+    def unseal(self, purpose: Purpose, token: str) -> dict[str, Any] | None:
+        if not token.isascii():
+            return None
+        try:
+            return dict(json.loads(self._seals[purpose].decrypt(token + "=" * (-len(token) % 4), SECONDS[purpose])))
+        except InvalidToken:
+            return None
+
+    async def issue(self, purpose: Purpose, **content: Any) -> str:
+        token, now = self.seal(purpose, **content), int(time.time())
+
+        def record(connection: Connection) -> None:
+            connection.execute(delete(schema.facts).where(_NAME.startswith(PREFIX), str(now) > _EXPIRY))
+            facts.put(connection, _name(token), str(now + SECONDS[purpose]))
+
+        await self._database.write(record)
+        return token
+
+    async def read(self, purpose: Purpose, token: str) -> dict[str, Any] | None:
+        content = self.unseal(purpose, token)
+        is_live = content is not None and await self._database.read(lambda c: facts.get(c, _name(token)))
+        return content if is_live else None
+
+    async def use_up(self, purpose: Purpose, token: str) -> bool:
+        """True for only one caller, however many bots there are."""
+        if self.unseal(purpose, token) is None:
+            return False
+        removal = delete(schema.facts).where(_name(token) == _NAME)
+        return await self._database.write(lambda c: c.execute(removal).rowcount > 0)

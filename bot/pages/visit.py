@@ -1,0 +1,149 @@
+"""The door to every page: who is asking, what they may see, and what they may do."""
+
+import asyncio
+import re
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from cachetools import TTLCache
+from sqlalchemy import ColumnElement, select, true
+from sqlalchemy.exc import SQLAlchemyError
+
+from bot.access import LOOKUPS_AT_ONCE, can_write, may_instruct, permission, serves
+from bot.github.app import Repo
+from bot.github.errors import Refused, Unavailable
+from bot.github.payloads import User
+from bot.pages.render import Problem, headers, page
+from bot.pages.signin import SignIn, Viewer, is_same
+from bot.repository_files import EmptyRepository
+from bot.runtime import Bot
+from cowhand.config import ConfigError
+from cowhand.errors import ToolError
+from cowhand.log import NoSuchSession, Session
+from cowhand.schema import sessions
+from cowhand.telemetry import record_error
+
+RECHECK_SECONDS = 50.0
+UNSEEN = "There is no such session, or you do not have write access to its repositories."
+Page = Callable[["Visit"], Awaitable[web.StreamResponse]]
+Routes = list[tuple[str, str, Page]]
+
+_KEYS = select(sessions.c.repository.label("key")).distinct().subquery()
+_REPOSITORIES = select(
+    _KEYS.c.key, select(sessions.c.name).where(sessions.c.repository == _KEYS.c.key).limit(1).label("name")
+)
+
+
+class Door:
+    def __init__(self, bot: Bot, sign_in: SignIn) -> None:
+        self.bot, self.sign_in = bot, sign_in
+        self._levels: TTLCache[tuple[str, str], str] = TTLCache(100_000, RECHECK_SECONDS, time.time)
+        self._room = asyncio.Semaphore(LOOKUPS_AT_ONCE)
+
+    def guard(self, handler: Page) -> Handler:
+        async def guarded(request: web.Request) -> web.StreamResponse:
+            visit = None
+            try:
+                if not (viewer := await self.sign_in.viewer(request)):
+                    return self.sign_in.invitation(then=request.raw_path if request.method == "GET" else "/")
+                visit = Visit(self, self.bot, request, viewer)
+                if request.method == "POST":
+                    await visit.read_form()
+                return await handler(visit)
+            except Problem as problem:
+                status, text = problem.status, str(problem)
+            except (NoSuchSession, ToolError, ConfigError, EmptyRepository) as error:
+                status, text = (404, UNSEEN) if isinstance(error, NoSuchSession) else (400, str(error))
+            except (Refused, Unavailable) as error:
+                status, text = 503, str(error)
+            except SQLAlchemyError as error:
+                record_error("queue", error)
+                status, text = 503, "The database does not answer."
+            if request.headers.get("Accept") == "text/plain":  # the page's script, which shows it beside the form
+                return web.Response(status=status, text=text, headers=headers())
+            typed = visit.form.get("text", "") if visit else ""
+            return page("problem", status, visit=visit, problem=text or "The repository is empty.", typed=typed)
+
+        return guarded
+
+    def repo(self, key: str) -> Repo | None:
+        """None for a plain remote."""
+        ids = re.fullmatch(r"(\d+)/(\d+)", key)
+        return self.bot.github.repo(int(ids[1]), int(ids[2])) if ids else None
+
+    async def level(self, login: str, key: str) -> str:
+        if (level := self._levels.get((login, key))) is None:
+            try:
+                async with self._room:
+                    level = await permission(repo, login) if (repo := self.repo(key)) else "none"
+            except Refused:  # the App is no longer installed there
+                level = "none"
+            self._levels[login, key] = level
+        return level
+
+
+@dataclass
+class Visit:
+    door: Door
+    bot: Bot
+    request: web.Request
+    viewer: Viewer
+    form: dict[str, str] = field(default_factory=dict)
+
+    async def read_form(self) -> None:
+        try:
+            posted = await self.request.post()
+        except (ValueError, LookupError):
+            raise Problem(400, "That form cannot be read.") from None
+        self.form = {name: value for name, value in posted.items() if isinstance(value, str)}
+        is_foreign = self.request.headers.get("Sec-Fetch-Site", "same-origin") != "same-origin"
+        if is_foreign or not is_same(self.form.get("token", ""), self.viewer.form_token):
+            raise Problem(403, "That form came from another site, or an earlier sign-in. Reload the page.")
+
+    def page(self, template: str, /, **values: Any) -> web.Response:
+        return page(template, visit=self, **values)
+
+    def number(self, name: str, source: Mapping[str, str] | None = None) -> int | None:
+        if not (text := (self.request.query if source is None else source).get(name)):
+            return None
+        if not re.fullmatch(r"[0-9]{1,9}", text):
+            raise Problem(400, f"{name} must be a whole number.")
+        return int(text)
+
+    async def may_see(self, key: str) -> bool:
+        return self.viewer.login is None or can_write(await self.door.level(self.viewer.login, key))
+
+    async def repositories(self) -> dict[str, str]:
+        """The names, by key, of those that have a session and that the viewer may see."""
+        rows = await self.bot.database.read(lambda c: c.execute(_REPOSITORIES).all())
+        allowed = await asyncio.gather(*(self.may_see(row.key) for row in rows))
+        visible = [(row.key, row.name) for row, is_allowed in zip(rows, allowed, strict=True) if is_allowed]
+        return dict(sorted(visible, key=lambda each: each[1].lower()))
+
+    def within(self, column: ColumnElement[str], repositories: dict[str, str]) -> ColumnElement[bool]:
+        return column.in_(repositories) if self.viewer.login else true()
+
+    async def session(self) -> Session:
+        """A log shows whatever the session could read, so its further repositories count too."""
+        session = await self.bot.log.get_session(self.request.match_info["session"])
+        if login := self.viewer.login:
+            own = session.state.repository
+            for each in session.state.grant.repositories:
+                level = await self.door.level(login, each.key)
+                may_read = level != "none" or not each.private
+                if not (can_write(level) if each == own or each.writable else may_read):
+                    raise Problem(404, UNSEEN)
+        return session
+
+    async def require_instructor(self, key: str) -> None:
+        """The same test as for a comment, asked afresh."""
+        if login := self.viewer.login:
+            repo = self.door.repo(key)
+            if not (repo and serves(await repo.name(), self.bot.settings)):
+                raise Problem(403, "The operator's settings leave this repository out.")
+            if not await may_instruct(repo, User(login=login)):
+                raise Problem(403, "That needs write access, and membership of a team if the operator lists any.")

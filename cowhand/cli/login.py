@@ -1,0 +1,27 @@
+"""Signs the operator in to the dashboard."""
+
+import click
+
+from cowhand.cli.support import asynchronous, open_log
+
+
+@click.command()
+@click.option("--url", help="Where your browser reaches the bot. By default COWHAND_PUBLIC_URL, or the local port.")
+@asynchronous
+async def login(url: str | None) -> None:
+    """Print a link that signs you in to the dashboard as the operator. It works once, within ten minutes.
+
+    Example: cowhand login --url http://localhost:8080
+    """
+    from bot.pages import operator_link
+    from cowhand.config import join_host
+    from cowhand.settings import load_settings
+
+    settings = load_settings()
+    host = "127.0.0.1" if settings.host in ("0.0.0.0", "::") else settings.host
+    address = url or settings.public_url or join_host(host, settings.port)
+    async with open_log(settings) as log:
+        click.echo(await operator_link(log.database, address if "://" in address else f"http://{address}", settings))
+
+
+COMMANDS = [login]
