@@ -59,7 +59,8 @@ async def writers_among(repo: Repo, users: Iterable[User]) -> set[str]:
 
 
 async def _is_member(repo: Repo, team: str, login: str) -> bool:
-    organisation, _, slug = team.removeprefix("@").partition("/")
+    organisation, _, slug = team.removeprefix("@").rpartition("/")
+    organisation = organisation or (await repo.name()).partition("/")[0]
     try:
         membership = await repo.api.getitem(quote(f"/orgs/{organisation}/teams/{slug}/memberships/{login}"))
     except Refused:

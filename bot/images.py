@@ -10,9 +10,11 @@ from urllib.parse import urlsplit
 
 import aiohttp
 from PIL import Image as Pillow
+from PIL import ImageOps
 
 from bot.github.app import Repo
 from bot.github.errors import Refused
+from bot.text.aside import aside, parsed
 from bot.text.hidden import image_urls
 from cowhand.events import Image
 
@@ -27,7 +29,7 @@ WITH_HTML = "application/vnd.github.full+json"
 
 async def fetch_images(repo: Repo, sources: Mapping[str, str]) -> tuple[list[Image], list[str]]:
     """Returns the images, and the address of each that could not be read."""
-    wanted = {url: path for path, text in sources.items() for url in image_urls(text)}
+    wanted = {url: path for path, text in sources.items() for url in await parsed(image_urls, text)}
     latest = list(wanted)[-MOST_IMAGES:]
     fetched = dict(zip(latest, await asyncio.gather(*(_fetch(repo, wanted[u], u) for u in latest)), strict=True))
     return [image for image in fetched.values() if image], [url for url in wanted if not fetched.get(url)]
@@ -55,7 +57,7 @@ async def _fetch(repo: Repo, path: str, url: str) -> Image | None:
             data = b""
             while len(data) <= LARGEST_DOWNLOAD and (chunk := await response.content.read(2**20)):
                 data += chunk
-        return await asyncio.to_thread(_prepare, data) if len(data) <= LARGEST_DOWNLOAD else None
+        return await aside(_prepare, data) if len(data) <= LARGEST_DOWNLOAD else None
     except (Refused, aiohttp.ClientError, OSError, ValueError, SyntaxError, Pillow.DecompressionBombError):
         return None
 
@@ -66,8 +68,9 @@ def _prepare(data: bytes) -> Image | None:
         if opened.width * opened.height > MOST_PIXELS:
             return None
         opened.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
-        picture = Pillow.new("RGB", opened.size, "white")
-        picture.paste(layer := opened.convert("RGBA"), mask=layer)
+        layer = ImageOps.exif_transpose(opened).convert("RGBA")
+        picture = Pillow.new("RGB", layer.size, "white")
+        picture.paste(layer, mask=layer)
     for kind in ("png", "jpeg"):
         picture.save(encoded := io.BytesIO(), kind)
         if encoded.tell() <= LARGEST_PNG:

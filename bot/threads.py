@@ -8,10 +8,13 @@ from bot.access import writers_among
 from bot.github.app import Repo
 from bot.github.payloads import Comment, Issue, User
 from bot.prompts import prompt
+from bot.text.aside import parsed
 from bot.text.hidden import visible
+from bot.text.invisible import without_invisible
 
 LONGEST_THREAD = 100_000
 LONGEST_COMMENT = 20_000
+MOST_PARSED = 400_000  # characters of source, of which little may turn out to be visible
 HUNK_LINES = 12
 
 
@@ -20,9 +23,8 @@ class Entry:
     path: str  # where the API has it
     comment: Comment
 
-    @property
-    def text(self) -> str:
-        text = visible(self.comment.body)
+    async def text(self) -> str:
+        text = await parsed(visible, self.comment.body)
         return text if len(text) <= LONGEST_COMMENT else f"{text[:LONGEST_COMMENT]}\n[cut]"
 
     @property
@@ -56,10 +58,6 @@ class Thread:
         }
         return cls(issue, lists)
 
-    def notes_of(self, review: int) -> list[Entry]:
-        notes = self.lists.get(f"pulls/{self.issue.number}/comments", [])
-        return [each for each in notes if each.comment.pull_request_review_id == review]
-
     async def read(
         self,
         repo: Repo,
@@ -71,7 +69,7 @@ class Thread:
     ) -> Reading:
         """What has not been `shown` yet. `request` has the paths of what is quoted elsewhere."""
         reading, issue, us = Reading(), self.issue, await repo.app.login()
-        bots = {f"{name.lower().removesuffix('[bot]')}[bot]" for name in trusted_bots}
+        bots = {_bot_name(name) for name in trusted_bots}
         entries, edited, from_bots = [], 0, 0
         for name, listed in self.lists.items():
             last = max((each.comment.id for each in listed if each.path in request), default=None)
@@ -87,19 +85,12 @@ class Thread:
                 reading.shown[name] = max(comment.id, reading.shown.get(name, 0))
                 if entry.path in request or comment.user.login == us or not comment.body.strip():
                     continue
-                if comment.user.is_person or comment.user.login.lower() in bots:
+                if comment.user.is_person or _bot_name(comment.user.login) in bots:
                     entries.append(entry)
                 else:
                     from_bots += 1
 
-        entries.sort(key=lambda entry: entry.comment.written)
-        texts, room = [], LONGEST_THREAD
-        for entry in reversed(entries):
-            if (room := room - len(text := entry.text) - len(entry.code) - 100) < 0:
-                break
-            texts.append((entry, text))
-        texts.reverse()
-
+        texts = await _latest_that_fit(entries)
         head = f"issues/{issue.number}"
         is_new = head not in shown
         authors = [entry.comment.user for entry, _ in texts] + [issue.user] * is_new
@@ -108,17 +99,19 @@ class Thread:
         def role(user: User) -> str:
             if user.login in writers:
                 return "writer"
-            return "bot" if user.login == us or user.login.lower() in bots else "outsider"
+            is_trusted = user.login == us or (not user.is_person and _bot_name(user.login) in bots)
+            return "bot" if is_trusted else "outsider"
 
         reading.shown[head] = 1
         reading.quotes_outsider = any(role(user) == "outsider" for user in authors)
-        reading.sources = {head: issue.body} if is_new else {}
+        body = await parsed(visible, issue.body) if is_new else ""
+        reading.sources = {head: body}
         reading.sources |= {entry.path: text for entry, text in texts}
         reading.text = prompt(
             "thread",
             issue=issue if is_new else None,
-            title=visible(issue.title),
-            body=visible(issue.body) if is_new else "",
+            title=without_invisible(issue.title),  # a title is not Markdown
+            body=body,
             entries=texts,
             role=role,
             earlier=len(entries) - len(texts),
@@ -126,3 +119,20 @@ class Thread:
             from_bots=from_bots,
         )
         return reading
+
+
+def _bot_name(login: str) -> str:
+    return login.lower().removeprefix("@").removesuffix("[bot]")
+
+
+async def _latest_that_fit(entries: list[Entry]) -> list[tuple[Entry, str]]:
+    texts, length, source_length = [], 0, 0
+    for entry in reversed(sorted(entries, key=lambda entry: entry.comment.written)):
+        if (source_length := source_length + len(entry.comment.body)) > MOST_PARSED:
+            break
+        text = await entry.text()
+        if (length := length + len(text) + len(entry.code) + 100) > LONGEST_THREAD:
+            break
+        texts.append((entry, text))
+        await asyncio.sleep(0)  # many short comments add up too
+    return texts[::-1]

@@ -48,9 +48,12 @@ def webhook_route(bot: Bot) -> web.RouteDef:
     secret = bot.settings.webhook_secret.get_secret_value()
 
     async def receive(request: web.Request) -> web.Response:
-        if (request.content_length or 0) > LARGEST_BODY:
+        try:
+            body = None if (request.content_length or 0) > LARGEST_BODY else await request.read()
+        except web.HTTPRequestEntityTooLarge:  # it was sent in chunks
+            body = None
+        if body is None:
             return _answer(413, "refused", "The body is larger than GitHub ever sends.")
-        body = await request.read()
         signature = request.headers.get("x-hub-signature-256", "")
         try:
             if not signature.startswith("sha256=") or not signature.isascii():
@@ -64,7 +67,7 @@ def webhook_route(bot: Bot) -> web.RouteDef:
         except ValidationError as error:
             field = ".".join(map(str, error.errors()[0]["loc"]))
             return _answer(400, "refused", f"The payload's {field} is missing or wrong.")
-        except (BadRequest, KeyError, ValueError, RecursionError):
+        except (BadRequest, LookupError, ValueError, RecursionError):
             return _answer(400, "refused", "Expected a JSON object, X-GitHub-Event and X-GitHub-Delivery.")
         except SQLAlchemyError as error:
             record_error("queue", error)

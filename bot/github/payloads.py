@@ -77,10 +77,13 @@ class Comment(Identified):
         return self.updated_at.timestamp() if self.updated_at else self.written
 
 
-class Before(BaseModel):
+class Changes(BaseModel):
     body: dict[str, str | None] | None = None
+    old_issue: Identified | None = None  # this and the next two: an issue's transfer
+    new_issue: Issue | None = None
+    new_repository: Repository | None = None
 
     @property
-    def text(self) -> str | None:
+    def former_body(self) -> str | None:
         """None if the edit left the body alone."""
         return None if self.body is None else self.body.get("from") or ""

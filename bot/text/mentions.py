@@ -14,9 +14,14 @@ OPAQUE = "\ufffc"
 PUNCTUATION = " \t\n,.:;!?\u2013\u2014"
 
 
+def might_call_bot(body: str, slug: str) -> bool:
+    """Takes no parsing, and is true whenever `calls_bot` is."""
+    return re.search(rf"cowhand|{re.escape(slug)}|&#|\\-", body, re.IGNORECASE) is not None
+
+
 def calls_bot(body: str | None, slug: str) -> bool:
     source = normalize(body)
-    if "@" not in source and "/" not in source and "&" not in source:
+    if not might_call_bot(source, slug):
         return False
     prose = edited(source, _prose_edits(spans(source), len(source)))
     return re.search(_call(slug), URL.sub(OPAQUE, prose)) is not None

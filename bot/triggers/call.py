@@ -1,7 +1,9 @@
 """One act by a person that may be meant for the bot, however it arrived."""
 
+import asyncio
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakValueDictionary
 
 from bot.github import payloads
 from bot.outbox import Comment, React
@@ -9,6 +11,8 @@ from bot.posts import post
 from bot.runtime import Bot
 from bot.threads import Entry
 from cowhand.log import Session
+
+_lanes: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,10 @@ class Place:
 
     def alias(self, reviewing: bool = False) -> str:
         return f"{self.installation}/{self.repository}#{self.number}{'/review' * reviewing}"
+
+    def lane(self) -> asyncio.Lock:
+        """Keeps what happens on one thread in order."""
+        return _lanes.setdefault(self.alias(), asyncio.Lock())
 
     async def sessions(self, bot: Bot) -> list[Session]:
         """Its working session and its reviewing one, whichever exist; the one last asked first."""
@@ -47,11 +55,15 @@ class Call:
     notes: list[Entry] = field(default_factory=list)
     commit: str | None = None  # that the sender saw, where GitHub says
 
+    @property
+    def reaction_key(self) -> str:
+        return f"react/{self.place.alias()}/{self.key}"
+
     async def react(self, bot: Bot) -> None:
         subject = self.notes[0].path if self.notes else self.source or f"issues/{self.place.number}"
         if "/reviews/" not in subject:  # a review takes no reaction
             job = React(installation=self.place.installation, repository=self.place.repository, subject=subject)
-            await bot.jobs.add(f"react/{self.place.alias()}/{self.key}", job)
+            await bot.jobs.add(self.reaction_key, job)
 
     async def answer(self, bot: Bot, body: str, key: str | None = None) -> None:
         await bot.jobs.add(f"answer/{self.place.alias()}/{key or self.key}", self.place.comment(body))

@@ -1,12 +1,12 @@
-"""Decides what a call is: a command, if that is the whole message, or else a request for the agent."""
+"""Acts on a call: carries out its command, or else passes it to the agent."""
 
 import asyncio
 import re
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from datetime import datetime
-from weakref import WeakValueDictionary
+
+from sqlalchemy import Connection, select
 
 from bot.access import may_instruct, was_lately_refused
 from bot.github.errors import Refused
@@ -15,47 +15,28 @@ from bot.outbox import take_turn
 from bot.posts import post
 from bot.prompts import prompt
 from bot.runtime import Bot
-from bot.text.mentions import calls_bot, request_text
+from bot.text.aside import parsed
+from bot.text.commands import Command, parse_command
 from bot.triggers.call import Call
 from bot.triggers.requests import Request
 from bot.triggers.stopping import stop
 from cowhand.config import valid_host_pattern
 from cowhand.grant import may_allow
 from cowhand.log import Session, has_key
+from cowhand.schema import jobs
 from cowhand.service import cancel
 
-COMMAND = re.compile(
-    r"(?P<bare>stop|retry|status|approve|help|review)[.!]*"
-    r"|(?P<budget>budget):?\s+(?P<dollars>[-$]*\s?[\d.,]*\d\$?)[.!]?"
-    r"|(?P<allow>allow):?\s+[`<]?(?P<host>\S*[.:]\S*?)[`>]?[.!]?"
-    r"|(?P<plan>plan)(?:[:,.!]?\s.*|[.!]*)",
-    re.IGNORECASE | re.DOTALL,
-)
 STALE_SECONDS = 2 * 86400
 # Two bots with people's accounts could otherwise answer each other for ever.
 THREAD_BURST, THREAD_INTERVAL = 20, 180
 
-_lanes: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-
-
-@dataclass(frozen=True)
-class Command:
-    name: str
-    argument: str = ""
-
-
-def parse_command(text: str, slug: str) -> Command | None:
-    if not calls_bot(text, slug) or not (match := COMMAND.fullmatch(request_text(text, slug))):
-        return None
-    name = match["bare"] or match["budget"] or match["allow"] or match["plan"]
-    return Command(name.lower(), match["dollars"] or match["host"] or "")
-
 
 async def hear(bot: Bot, call: Call, identify: Callable[[], Awaitable[str | None]] | None = None) -> None:
     """`identify` finds the call's key where its payload had none."""
-    async with _lanes.setdefault(call.place.alias(), asyncio.Lock()):  # a thread's calls, in order
+    async with call.place.lane():
         repo = bot.github.repo(call.place.installation, call.place.repository)
-        command = None if call.notes else parse_command(call.text, await bot.github.slug())
+        slug, is_pull_request = await bot.github.slug(), call.issue.pull_request
+        command = None if call.notes else await parsed(parse_command, call.text, slug, is_pull_request)
         sessions = await call.place.sessions(bot)
         request = Request(bot, repo, call, sessions, command.name if command else None)
         # What a request needs is fetched while GitHub is asked about its sender: one round trip less.
@@ -85,16 +66,21 @@ async def _obey(bot: Bot, request: Request, command: Command) -> None:
         if not await stop(bot, call.place, "command", call.sender, call.at, call.key):
             await call.reply(bot, "not_running")
         return None
-    name = f"thread {call.place.alias()}"
-    if await bot.database.write(lambda c: take_turn(c, name, THREAD_INTERVAL, THREAD_BURST)):
+    if not await bot.database.write(lambda c: _has_room(c, call)):
         return await call.answer(bot, post("reply", kind="too_many"), key=f"too-many:{time.time() // 3600}")
     await call.react(bot)
     if (age := time.time() - call.at) > STALE_SECONDS:
-        return await call.reply(bot, "stale", days=int(age // 86400))
+        return await request.decline("stale", days=int(age // 86400))
     try:
         await _carry_out(bot, request, command)
     except Refused as refusal:
-        await call.reply(bot, "refused", problem=str(refusal))
+        await request.decline("refused", problem=str(refusal))
+
+
+def _has_room(connection: Connection, call: Call) -> bool:
+    """A call counts once, however often GitHub's failures have it tried again."""
+    was_counted = connection.scalar(select(jobs.c.key).where(jobs.c.key == call.reaction_key)) is not None
+    return was_counted or not take_turn(connection, f"thread {call.place.alias()}", THREAD_INTERVAL, THREAD_BURST)
 
 
 async def _carry_out(bot: Bot, request: Request, command: Command) -> None:
@@ -108,12 +94,12 @@ async def _carry_out(bot: Bot, request: Request, command: Command) -> None:
             await request.send(prompt("standing", kind=command.name))
         case "plan", _:
             await request.send(plan_only=True)
+        case "status" | "approve" | "budget" | "allow", None:
+            await call.reply(bot, "no_session")
         case "budget", _:
             await _set_budget(bot, request, command.argument)
         case "allow", _:
             await _allow(bot, request, command.argument)
-        case "status" | "approve", None:
-            await call.reply(bot, "no_session")
         case "status", Session() as session:
             await call.answer(bot, await status_text(bot, session))
         case "approve", Session() as session:
@@ -145,22 +131,23 @@ async def _allow(bot: Bot, request: Request, typed: str) -> None:
 async def _approve(bot: Bot, request: Request, session: Session) -> None:
     state, call = session.state, request.call
     conflicted = [pull for pull in state.pulls.values() if pull.waiting_for == "leave_to_merge"]
-    if not (state.held or state.planning):
+    if not (state.held or state.held_calls or state.planning):
         if conflicted:
             return await request.send(prompt("standing", kind="approve_merge", base=conflicted[0].base))
         return await call.reply(bot, "nothing_to_approve")
     if not await _was_shown(bot, session, call.at):
         return await call.reply(bot, "not_shown_yet")
-    commits = list(state.held.values())
-    kind = "approve_push" if commits else "approve_plan"
-    await request.send(prompt("standing", kind=kind, commits=commits), approves=commits)
+    commits, calls = list(state.held.values()), list(state.held_calls)
+    words = prompt("standing", kind="approve", commits=commits, calls=calls, plan=state.planning)
+    await request.send(words, approves=[*commits, *calls])
 
 
 async def _was_shown(bot: Bot, session: Session, at: float) -> bool:
     """An approval covers what its sender could read. Both times are GitHub's."""
     report = await current_report(bot, session.id)
-    shown = {name: held.commit for name, held in report.held.items()}
-    if session.state.status != "idle" or report.status != "idle" or shown != session.state.held:
+    state, shown = session.state, {name: held.commit for name, held in report.held.items()}
+    is_same = shown == state.held and report.held_calls.keys() == state.held_calls.keys()
+    if state.status != "idle" or report.status != "idle" or not is_same:
         return False
     key = comment_key(session.id, report, report.threads[0])
     posted = await bot.jobs.wait_for(key, 5) if report.threads else None

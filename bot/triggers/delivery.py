@@ -1,9 +1,12 @@
 from typing import Any, ClassVar
 
-from bot.access import serves
+from bot.access import may_instruct, serves
 from bot.github import payloads
+from bot.github.app import Repo
 from bot.jobs import Attempt, Job
 from bot.runtime import Bot
+from bot.text.aside import SHORT, parsed
+from bot.text.mentions import calls_bot, might_call_bot
 from bot.triggers.call import Call, Place
 
 
@@ -29,6 +32,18 @@ class RepositoryDelivery(Delivery):
 
     async def handle(self, bot: Bot) -> None:
         raise NotImplementedError
+
+    def repo(self, bot: Bot) -> Repo:
+        return bot.github.repo(self.installation.id, self.repository.id)
+
+    async def is_call(self, bot: Bot, text: str) -> bool:
+        """A long text is parsed only for a writer, so that outsiders cannot keep the bot busy."""
+        slug = await bot.github.slug()
+        if not might_call_bot(text, slug) or (
+            len(text) > SHORT and not await may_instruct(self.repo(bot), self.sender)
+        ):
+            return False
+        return await parsed(calls_bot, text, slug)
 
     def place(self, number: int) -> Place:
         return Place(self.installation.id, self.repository.id, number)

@@ -54,9 +54,10 @@ class Survey(Job, kind="survey"):
             await _label_everything(bot, installation["id"])
 
 
-async def _stop_sessions(bot: Bot, pattern: str, reason: str) -> None:
-    awake = select(sessions.c.id).where(sessions.c.wake_at.is_not(None), sessions.c.repository.like(pattern))
-    for session_id in await bot.database.read(lambda c: c.scalars(awake).all()):
+async def _stop_sessions(bot: Bot, pattern: str, reason: str, waiting_too: bool = False) -> None:
+    query = select(sessions.c.id).where(sessions.c.repository.like(pattern))
+    query = query if waiting_too else query.where(sessions.c.wake_at.is_not(None))
+    for session_id in await bot.database.read(lambda c: c.scalars(query).all()):
         await interrupt(bot, await bot.log.get_session(session_id), reason)
 
 
@@ -80,8 +81,9 @@ class RepositoryChanged(Delivery, kind="repository"):
 
     async def run(self, bot: Bot, attempt: Attempt) -> None:
         bot.github.forget(self.installation.id)
-        # One that has become public must not go on with private repositories that it was granted.
-        if self.action in ("transferred", "archived", "deleted", "publicized"):
+        if self.action == "publicized":  # no check may wake a session that was granted private repositories
+            await _stop_sessions(bot, f"%/{self.repository.id}", "the repository was made public", waiting_too=True)
+        if self.action in ("transferred", "archived", "deleted"):
             await _stop_sessions(bot, f"%/{self.repository.id}", f"the repository was {self.action}")
         if self.action in ("created", "transferred", "unarchived"):
             await _label_everything(bot, self.installation.id)

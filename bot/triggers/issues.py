@@ -1,44 +1,43 @@
 """Labels, and mentions in an issue or a comment."""
 
+import re
 import time
+from contextlib import suppress
 from datetime import datetime
 
+from bot.access import serves
 from bot.github import payloads
-from bot.github.errors import Unavailable
+from bot.github.errors import Refused, Unavailable
+from bot.posts import post
 from bot.runtime import Bot
-from bot.text.mentions import calls_bot
+from bot.triggers.call import Place
 from bot.triggers.commands import hear
 from bot.triggers.delivery import RepositoryDelivery
 from bot.triggers.stopping import stop
-from cowhand.events import Json
 
 LABEL = "cowhand"
 SAME_ACT_SECONDS = 5
 LISTING_LAG_SECONDS = 60
 
 
-def is_newly_called(text: str, before: str | None, action: str | None, slug: str) -> bool:
-    was_called = action == "edited" and (before is None or calls_bot(before, slug))
-    return calls_bot(text, slug) and not was_called
-
-
 def is_our_label(label: payloads.Label | None) -> bool:
     return label is not None and label.name.strip().lower() == LABEL
 
 
-def label_key(issue: payloads.Issue, event: Json, slug: str) -> str:
-    """An issue that is opened with both the label and a mention is one request."""
-    age = (datetime.fromisoformat(event["created_at"]) - issue.created_at).total_seconds()
-    by_author = (event["actor"] or {}).get("login") == issue.user.login
-    is_same_act = by_author and age <= SAME_ACT_SECONDS and calls_bot(issue.body, slug)
-    return f"description:{issue.number}" if is_same_act else f"label:{event['id']}"
+class Editable(RepositoryDelivery):
+    changes: payloads.Changes = payloads.Changes()
+
+    async def is_new_call(self, bot: Bot, text: str) -> bool:
+        if self.action != "edited":  # a transfer "opens" an issue with words that are not its sender's
+            return not self.changes.old_issue and await self.is_call(bot, text)
+        before = self.changes.former_body
+        return before is not None and await self.is_call(bot, text) and not await self.is_call(bot, before)
 
 
-class ThreadChanged(RepositoryDelivery):
+class ThreadChanged(Editable):
     """What issues and pull requests have in common."""
 
     label: payloads.Label | None = None
-    changes: payloads.Before = payloads.Before()
 
     def matters(self) -> bool:
         if self.action in ("labeled", "unlabeled") and not is_our_label(self.label):
@@ -47,29 +46,48 @@ class ThreadChanged(RepositoryDelivery):
 
     async def handle_thread(self, bot: Bot, issue: payloads.Issue) -> bool:
         """Returns whether the bot was called."""
-        at, slug = issue.updated_at.timestamp(), await bot.github.slug()
+        at = issue.updated_at.timestamp()
         if self.action == "labeled":
             await hear(bot, self.call(issue, key="", at=at, kind="label"), lambda: self._labelling(bot, issue))
-        elif self.action in ("opened", "edited") and is_newly_called(issue.body, self.changes.text, self.action, slug):
+        elif self.action in ("opened", "edited") and await self.is_new_call(bot, issue.body):
             key = f"description:{issue.number}"
             await hear(bot, self.call(issue, key=key, at=at, kind="issue", text=issue.body, author=issue.user))
         else:
             if self.action in ("closed", "unlabeled", "deleted", "transferred"):
-                await stop(bot, self.place(issue.number), self.action, self.sender, at)
+                await self._stop(bot, self.action, self.place(issue.number), at)
             return False
         return True
 
     async def _labelling(self, bot: Bot, issue: payloads.Issue) -> str | None:
         """The payload has no id for the act of labelling. The issue's history has."""
-        repo = bot.github.repo(self.installation.id, self.repository.id)
-        history = await repo.all(f"issues/{issue.number}/events")
+        history = await self.repo(bot).all(f"issues/{issue.number}/events")
         ours = [each for each in history if "label" in each and is_our_label(payloads.Label(**each["label"]))]
-        if ours and ours[-1]["event"] == "labeled":
-            is_this_act = (ours[-1]["actor"] or {}).get("login") == self.sender.login
-            return label_key(issue, ours[-1], await bot.github.slug()) if is_this_act else None
         if not ours and time.time() - issue.updated_at.timestamp() < LISTING_LAG_SECONDS:
             raise Unavailable("GitHub does not list the label yet.")
-        return None
+        if not ours or ours[-1]["event"] != "labeled" or (ours[-1]["actor"] or {}).get("login") != self.sender.login:
+            return None
+        age = (datetime.fromisoformat(ours[-1]["created_at"]) - issue.created_at).total_seconds()
+        came_with_the_issue = len(ours) == 1 and self.sender == issue.user and age <= SAME_ACT_SECONDS
+        if came_with_the_issue and await self.is_call(bot, issue.body):
+            return None  # one act, left to the mention, which may ask for only a plan
+        return f"label:{ours[-1]['id']}"
+
+    async def _stop(self, bot: Bot, action: str, place: Place, at: float) -> None:
+        async with place.lane():
+            if not await place.sessions(bot) or (action == "unlabeled" and await self._is_labelled(bot, place)):
+                return
+            was_stopped = await stop(bot, place, action, self.sender, at)
+        issue, repository = self.changes.new_issue, self.changes.new_repository
+        if was_stopped and issue and repository and serves(repository.full_name, bot.settings):
+            moved = Place(place.installation, repository.id, issue.number)
+            await bot.jobs.add(f"transferred/{moved.alias()}", moved.comment(post("reply", kind="transferred")))
+
+    async def _is_labelled(self, bot: Bot, place: Place) -> bool:
+        """The label may be back already, and the work that it started has to go on."""
+        with suppress(Refused, Unavailable):
+            issue = payloads.Issue(**await self.repo(bot).get(f"issues/{place.number}"))
+            return any(map(is_our_label, issue.labels))
+        return False
 
 
 class IssueChanged(ThreadChanged, kind="issues"):
@@ -80,19 +98,17 @@ class IssueChanged(ThreadChanged, kind="issues"):
         await self.handle_thread(bot, self.issue)
 
 
-class Commented(RepositoryDelivery, kind="issue_comment"):
+class Commented(Editable, kind="issue_comment"):
     actions = ("created", "edited")
     issue: payloads.Issue
     comment: payloads.Comment
-    changes: payloads.Before = payloads.Before()
 
     def matters(self) -> bool:
         return self.sender.is_person and self.comment.user.is_person
 
     async def handle(self, bot: Bot) -> None:
         comment = self.comment
-        is_call = is_newly_called(comment.body, self.changes.text, self.action, await bot.github.slug())
-        if is_call or (self.action == "created" and await self._answers_a_question(bot)):
+        if await self.is_new_call(bot, comment.body) or await self._answers_a_question(bot):
             call = self.call(
                 self.issue,
                 key=f"comment:{comment.id}",
@@ -104,5 +120,8 @@ class Commented(RepositoryDelivery, kind="issue_comment"):
             await hear(bot, call)
 
     async def _answers_a_question(self, bot: Bot) -> bool:
+        is_for_somebody_else = re.match(r"\s*@[\w-]", self.comment.body)
+        if self.action != "created" or is_for_somebody_else:
+            return False
         session = await bot.log.find_session(self.place(self.issue.number).alias())
-        return bool(session and session.state.question)
+        return bool(session and session.state.question and session.state.stop_reason != "stopped")

@@ -15,7 +15,9 @@ from bot.prompts import prompt
 from bot.pulls import describe_pull, track
 from bot.repository_files import EmptyRepository, RepositoryFiles, read_repository_files
 from bot.runtime import Bot
+from bot.text.aside import parsed
 from bot.text.hidden import visible
+from bot.text.invisible import without_invisible
 from bot.threads import Thread
 from bot.triggers.call import Call
 from cowhand import events as e
@@ -28,7 +30,7 @@ REVIEW_HARNESS = "review"
 
 class Request:
     def __init__(self, bot: Bot, repo: Repo, call: Call, sessions: list[Session], command: str | None) -> None:
-        self.bot, self.repo, self.call = bot, repo, call
+        self.bot, self.repo, self.call, self.command = bot, repo, call, command
         self.is_for_the_agent = command not in ("stop", "status", "help")
         follows_the_latest = command in ("retry", "budget", "allow", "status") and bool(sessions)
         self.reviewing = _reviews(sessions[0]) if follows_the_latest else command == "review"
@@ -48,6 +50,10 @@ class Request:
             return dict(await self.repo.get(f"pulls/{issue.number}"))
         return None
 
+    async def decline(self, kind: str, **values: object) -> None:
+        """Says why nothing was started. A `retry` would not know that only a plan or a review was wanted."""
+        await self.call.reply(self.bot, kind, may_retry=self.command not in ("plan", "review"), **values)
+
     async def send(self, words: str | None = None, **effects: Any) -> None:
         """`words` stand in for the caller's own."""
         bot, call = self.bot, self.call
@@ -55,15 +61,15 @@ class Request:
         try:
             files, thread, pull, author = await asyncio.gather(*self.fetches)
         except ConfigError as error:
-            return await call.reply(bot, "bad_config", problem=str(error))
+            return await self.decline("bad_config", problem=str(error))
         except EmptyRepository:
-            return await call.reply(bot, "empty")
+            return await self.decline("empty")
         if pull and self._fork_has_moved(pull):
-            return await call.reply(bot, "moved")
+            return await self.decline("moved")
         configured = await self._configure(files, pull)
         message = await self._message(thread, configured, pull, words, effects)
         created = e.SessionCreated(
-            title=visible(call.issue.title),
+            title=without_invisible(call.issue.title),
             author=author,
             harness=REVIEW_HARNESS if self.reviewing else files.config.harness,
             thread=call.issue.number,
@@ -114,9 +120,11 @@ class Request:
         self, thread: Thread, configured: e.SessionConfigured, pull: e.Json | None, words: str | None, effects: e.Json
     ) -> e.UserMessage:
         repo, call, state = self.repo, self.call, self.session and self.session.state
-        own_words = {each.path: each.text for each in call.notes}
-        own_words |= {call.source: visible(call.text)} if call.source else {}
+        notes = [(each, await each.text()) for each in call.notes]
+        typed = (await parsed(visible, call.text)).strip() if call.source else ""
+        own_words = {each.path: text for each, text in notes} | ({call.source: typed} if call.source else {})
         others = [call.author] if call.author and call.author != call.sender else []
+        written_by = others[0].login if others and typed and not words else None
         if pull and granting.is_from_a_fork(pull):
             others.append(User(**(pull["head"]["user"] or {"login": "ghost"})))
         reading, writers = await asyncio.gather(
@@ -130,7 +138,6 @@ class Request:
             writers_among(repo, others),
         )
         images, unread = await fetch_images(repo, reading.sources | own_words)
-        typed = visible(call.text).strip() if call.source else ""
         standing = words or typed or prompt("standing", kind=call.kind, is_pull_request=call.issue.pull_request)
         text = prompt(
             "request",
@@ -143,7 +150,8 @@ class Request:
             author=call.sender.login,
             number=call.issue.number,
             text=standing,
-            notes=call.notes,
+            written_by=written_by,
+            notes=notes,
             plan_only=effects.get("plan_only"),
         )
         return e.UserMessage(
@@ -152,6 +160,7 @@ class Request:
             summary=(typed or standing)[:500],
             images=images,
             unread_images=len(unread),
+            unread_image_urls=[url[:300] for url in unread[:20]],
             thread=call.issue.number,
             shown=reading.shown,
             sent_at=call.at,

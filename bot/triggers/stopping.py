@@ -10,7 +10,7 @@ REASONS = {
     "closed": "{who} closed #{number}",
     "unlabeled": "{who} took the label off",
     "deleted": "#{number} was deleted",
-    "transferred": "#{number} moved to another repository, where the label starts a new session",
+    "transferred": "#{number} moved to another repository",
     "command": "{who} asked",
 }
 
@@ -27,10 +27,10 @@ async def stop(bot: Bot, place: Place, action: str, sender: User, at: float, key
 
 
 async def interrupt(bot: Bot, session: Session, reason: str, key: str | None = None) -> bool:
-    """A session that only watches its pull request is stopped too, so that no check wakes it."""
+    """A session that only waits is stopped too, so that no check or stray comment wakes it."""
     state = session.state
-    is_watching = any(pull.state in ("draft", "ready") for pull in state.pulls.values())
-    if state.status == "idle" and (state.stop_reason == "stopped" or not is_watching):
+    is_waiting = state.question or any(pull.state in ("draft", "ready") for pull in state.pulls.values())
+    if state.status == "idle" and (state.stop_reason == "stopped" or not is_waiting):
         return False
     await bot.log.emit_event(session.id, e.UserInterrupt(reason=reason), key=key)
     return True
