@@ -27,6 +27,8 @@ def write_note(connection: Connection, repository: str, repository_name: str, pa
         raise ToolError("A note's name is up to 100 letters, digits, spaces, dots, dashes and slashes.")
     if len(text) > MOST_CHARACTERS or "\0" in text:
         raise ToolError(f"A note is plain text of at most {MOST_CHARACTERS:,} characters.")
+    if not text.strip():
+        raise ToolError("The note's text is empty. To remove a note, delete it.")
     if len(read_notes(connection, repository).keys() | {path}) > MOST_NOTES:
         raise ToolError(f"This repository has {MOST_NOTES} notes already. Delete or merge some.")
     values = {"repository_name": repository_name, "text": text, "updated_at": time.time()}

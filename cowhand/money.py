@@ -1,5 +1,6 @@
 """Prices, what has been spent, and the caps on it. Days and months are UTC."""
 
+import math
 import re
 import time
 from collections.abc import Mapping
@@ -38,7 +39,7 @@ class Paused(Exception):
 
 def price_of(model: str, settings: Settings) -> Price:
     prices = PRICES | settings.prices
-    without_platform = re.sub(r"^(\w+\.)*anthropic\.|@.*$", "", model)
+    without_platform = re.sub(r"^([\w-]+\.)*anthropic\.|@.*$", "", model)
     if price := prices.get(model) or prices.get(without_platform):
         return price
     raise Failure(
@@ -94,9 +95,11 @@ def spent_by(connection: Connection, session_id: str) -> float:
 def check_caps(connection: Connection, session: Session, settings: Settings) -> None:
     if facts.get(connection, facts.PAUSED):
         raise Paused
-    budget = session.state.budget
-    if spent_by(connection, session.id) >= budget:
-        raise CapReached(f"This session has spent its ${budget:g}. To go on, comment `/cowhand budget {budget * 2:g}`.")
+    budget, spent = min(session.state.budget, settings.max_budget), spent_by(connection, session.id)
+    if spent >= budget:
+        more = min(math.floor(spent) + math.ceil(budget), settings.max_budget)
+        way = f"comment `/cowhand budget {more:g}`" if more > spent else "have the operator raise `COWHAND_MAX_BUDGET`"
+        raise CapReached(f"This session has spent its ${budget:g}. To go on, {way}.")
     for ancestor in session.state.origin.ancestors:
         if spent_by(connection, ancestor) >= read_session(connection, ancestor).state.budget:
             raise CapReached("The session that delegated this task has spent its budget.")

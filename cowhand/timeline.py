@@ -16,9 +16,7 @@ def call_text(call: e.ToolUse) -> str:
 
 def full_text(event: e.Event) -> str:
     match event:
-        case e.UserMessage() | e.SystemMessage() | e.Notice():
-            return event.text
-        case e.AgentMessage():
+        case e.UserMessage() | e.SystemMessage() | e.Notice() | e.AgentMessage():
             return event.text
         case e.ToolUse():
             return "\n".join([event.name, *(f"{key}: {value}" for key, value in event.input.items())])
@@ -59,6 +57,10 @@ def gist(event: e.Event) -> str:
             return event.reason
         case e.StatusIdle():
             return f"{event.stop_reason} {event.detail}"
+        case e.ContextCompacted():
+            return f"by {event.method}, up to position {event.read}"
+        case e.Charge():
+            return f"${event.cost:.4f}"
         case e.SessionError():
             return f"{event.layer}: {event.message} {event.next_step}"
     return full_text(event)

@@ -10,6 +10,12 @@ if TYPE_CHECKING:
     from sqlalchemy import Connection
 
 
+def _note(_context: click.Context, _parameter: click.Parameter, typed: str) -> str:
+    from cowhand.memory import note_path
+
+    return note_path(typed)
+
+
 def _key(connection: "Connection", name: str) -> str:
     from sqlalchemy import func, select
 
@@ -43,7 +49,7 @@ async def list_notes() -> None:
 
 @memory.command()
 @click.argument("repository")
-@click.argument("note")
+@click.argument("note", callback=_note)
 @asynchronous
 async def show(repository: str, note: str) -> None:
     """Print a note."""
@@ -59,7 +65,7 @@ async def show(repository: str, note: str) -> None:
 
 @memory.command()
 @click.argument("repository")
-@click.argument("note")
+@click.argument("note", callback=_note)
 @click.option("--file", type=click.File("rb"), help="Take the text from this file (- is standard input).")
 @asynchronous
 async def edit(repository: str, note: str, file: BinaryIO | None) -> None:
@@ -72,15 +78,14 @@ async def edit(repository: str, note: str, file: BinaryIO | None) -> None:
     async with open_log() as log:
         key = await log.database.read(lambda c: _key(c, repository))
         notes = await log.database.read(lambda c: read_notes(c, key))
-        if (
-            text := file.read().decode("utf-8-sig", "replace") if file else click.edit(notes.get(note, ""))
-        ) is not None:
+        text = file.read().decode("utf-8-sig", "replace") if file else click.edit(notes.get(note, ""))
+        if text is not None:
             await log.database.write(lambda c: write_note(c, key, repository, note, text.replace("\r\n", "\n")))
 
 
 @memory.command()
 @click.argument("repository")
-@click.argument("note")
+@click.argument("note", callback=_note)
 @asynchronous
 async def delete(repository: str, note: str) -> None:
     """Delete a note."""

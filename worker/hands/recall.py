@@ -22,11 +22,12 @@ class RecallHand(RepeatableHand):
         call, now = Recall.parse(input), current_call.get().position
         prompt = await self.session.log.get_latest(self.session.id, self.session.state, e.AgentPrompt)
         room = (prompt.output_limit if prompt else 24_000) - 200
-        stop = now if call.stop is None else min(call.stop + 1, now)
+        ends = [now, call.before, None if call.stop is None else call.stop + 1]
+        stop = max(1, min(end for end in ends if end is not None))
         if call.query:
             return await self._search(call.query, call.start or 1, stop)
         if call.before is not None:
-            return await self._slice(max(1, call.before - REWIND), min(call.before, now), room)
+            return await self._slice(max(1, stop - REWIND), stop, room)
         if call.start is None:
             raise ToolError("Give query, start or before.")
         if call.stop is None or call.offset:
@@ -52,6 +53,8 @@ class RecallHand(RepeatableHand):
     async def _page(self, position: int, offset: int, room: int) -> str:
         for event in await self.session.log.get_events(self.session.id, position, position + 1, READABLE):
             text, end = full_text(event), offset + room
+            if offset > len(text):
+                raise ToolError(f"Position {position} has only {len(text)} characters.")
             more = f"\n[{len(text) - end} more characters: offset={end}]" if end < len(text) else ""
             return f"{_heading(event)}\n{text[offset:end]}{more}"
         raise ToolError(f"There is no message, call or result at position {position}. Try start and stop.")

@@ -3,10 +3,10 @@
 from collections.abc import Awaitable, Callable
 
 from cowhand import events as e
-from cowhand.errors import Failure
 from cowhand.timeline import describe
 from worker.harness.context import Context, cut, text_block
-from worker.harness.model import PromptTooLong, StaleThinking
+from worker.harness.failures import Refused
+from worker.harness.model import COMPACTION_BETA
 from worker.prompts import prompt
 from worker.session import LeasedSession
 
@@ -18,7 +18,8 @@ async def by_the_api(session: LeasedSession, context: Context) -> e.ContextCompa
     if session.settings.model_provider == "bedrock":
         return None
     compaction = {"type": "summarize", "instructions": prompt("summarise")}
-    reply = await _ask(session, context, context.request(context.answered), compaction=compaction)
+    messages = context.request(context.answered)
+    reply = await _ask(session, context, messages, compaction=compaction, betas=[COMPACTION_BETA])
     if not reply or not reply.content or not reply.content[0].get("signature"):
         return None
     if (block := reply.content[0])["type"] != "compaction":
@@ -29,8 +30,10 @@ async def by_the_api(session: LeasedSession, context: Context) -> e.ContextCompa
 async def by_summary(session: LeasedSession, context: Context) -> e.ContextCompacted | None:
     ask = {"role": "user", "content": [text_block(prompt("summarise"))]}
     messages = [*context.request(context.answered), ask]
-    reply = await _ask(session, context, messages, tool_choice={"type": "none"})
-    if not reply or reply.discarded or not reply.text:
+    reply = await _ask(session, context, messages)
+    if reply and reply.stop_reason == "tool_use":  # not forbidden at first, since a new tool_choice misses the cache
+        reply = await _ask(session, context, messages, tool_choice={"type": "none"})
+    if not reply or reply.discarded or reply.stop_reason != "end_turn":
         return None
     return e.ContextCompacted(method="summary", text=_text(context, summary=reply.text), read=context.answered)
 
@@ -43,7 +46,7 @@ async def by_outline(session: LeasedSession, context: Context) -> e.ContextCompa
         for each in asked[:1] + asked[1:][-3:]
         if isinstance(each, e.UserMessage | e.SystemMessage)
     ]
-    latest = await log.get_events(session.id, context.position - OUTLINE_STEPS * 3, context.position + 1)
+    latest = await log.get_events(session.id, max(1, context.position - OUTLINE_STEPS * 3), context.position + 1)
     steps = [describe(each) for each in latest if isinstance(each, e.ToolUse | e.ToolResult)][-OUTLINE_STEPS:]
     text = _text(context, requests=requests, steps=steps)
     return e.ContextCompacted(method="outline", text=text, read=context.answered)
@@ -58,7 +61,7 @@ async def _ask(
 ) -> e.AgentMessage | None:
     try:
         reply = await session.runtime.model.ask(session, context, messages, **options)
-    except (Failure, PromptTooLong, StaleThinking):
+    except Refused:  # other failures end the turn: a bad key is no reason to settle for an outline
         return None
     await session.emit(e.Charge(model=reply.model, usage=reply.usage, cost=reply.cost, seconds=reply.seconds))
     return reply

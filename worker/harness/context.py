@@ -12,8 +12,9 @@ from cowhand.log import Log
 from cowhand.money import PROMPT_TOKENS
 
 THINKING = ("thinking", "redacted_thinking")
-CHARACTERS_PER_TOKEN = 3  # on the low side, so that compaction comes early rather than late
+BYTES_PER_TOKEN = 3  # on the low side, so that compaction comes early rather than late
 IMAGE_TOKENS = 3300
+GO_ON = "Go on."
 NOT_FINISHED = "The turn ended before this call finished. It may have run in part, or not at all."
 
 
@@ -39,12 +40,13 @@ class Context:
         self.can_shrink = False
         self.dropped_thinking = False
         self.outages = 0
+        self.cache_misses = 0
         self.discards: list[e.AgentMessage] = []
         self.recent_steps: deque[int] = deque(maxlen=32)
         self._owed: list[e.Json] = []  # opens the next user message, ahead of any input
         self._inputs: list[tuple[int, e.Json]] = []
         self._paused = False
-        self._known_tokens = len(prompt.model_dump_json()) // CHARACTERS_PER_TOKEN
+        self._known_tokens = len(prompt.model_dump_json()) // BYTES_PER_TOKEN
 
     @classmethod
     async def load(cls, log: Log, session_id: str, latest: Mapping[str, int], position: int) -> "Context":
@@ -67,6 +69,10 @@ class Context:
         return bool(self._owed or self._inputs or self._paused)
 
     @property
+    def opens_with_api_summary(self) -> bool:
+        return bool(self.messages) and self.messages[0]["content"][0]["type"] == "compaction"
+
+    @property
     def tokens(self) -> int:
         unsent = [*self._owed, *(block for _, block in self._inputs)]
         return self._known_tokens + sum(map(_tokens, unsent))
@@ -83,10 +89,10 @@ class Context:
                 case e.ToolUse():
                     self.open_calls.append(event)
                 case e.ToolResult():
-                    text = cut(event.content, self.prompt.output_limit, event.position)
-                    self._close(event.tool_use_id, text, event.is_error)
+                    self._close(event.tool_use_id, event.content, event.is_error)
                 case e.AgentMessage(discarded=True):
-                    self.discards.append(event)
+                    if all(at <= event.read for at, _ in self._inputs):  # newer input makes it a new request
+                        self.discards.append(event)
                 case e.AgentMessage():
                     self._add_reply(event)
                 case e.UserMessage() | e.SystemMessage() | e.Notice():
@@ -98,6 +104,8 @@ class Context:
                     self.outages += event.is_outage
                 case e.ThinkingDropped():
                     self.messages, self.dropped_thinking = list(map(_without_thinking, self.messages)), True
+                    if self._paused and not self._owed:  # a paused reply cannot be taken up without its thinking
+                        self._owed = [text_block(GO_ON)]
                 case e.ContextCompacted():
                     self._replace(event)
 
@@ -115,13 +123,14 @@ class Context:
         self._inputs = [(at, block) for at, block in self._inputs if at > reply.read]
         self._owed, self.discards, self.outages, self.answered = [], [], 0, reply.read
         self._paused, self.can_shrink, self.dropped_thinking = reply.stop_reason == "pause_turn", True, False
+        self.cache_misses = 0 if reply.usage.get("cache_read_input_tokens") else self.cache_misses + 1
         self._known_tokens = sum(reply.usage.get(kind, 0) for kind in (*PROMPT_TOKENS, "output_tokens"))
 
     def _close(self, call_id: str, text: str, is_error: bool) -> None:
         for call in [each for each in self.open_calls if each.id == call_id]:
             self.open_calls.remove(call)
             self.recent_steps.append(hash((call.name, repr(call.input), text)))
-            shown = text if text.strip() else "(no output)"
+            shown = cut(text, self.prompt.output_limit, self.position) if text.strip() else "(no output)"
             result: e.Json = {"type": "tool_result", "tool_use_id": call_id, "content": shown}
             self._owed.append(result | {"is_error": True} if is_error else result)
 
@@ -134,7 +143,7 @@ class Context:
 def _tokens(block: e.Json) -> int:
     if block["type"] == "image":
         return IMAGE_TOKENS
-    return len(block.get("text") or block["content"]) // CHARACTERS_PER_TOKEN
+    return len(block.get("text", block.get("content")).encode()) // BYTES_PER_TOKEN
 
 
 def _without_thinking(message: e.Json) -> e.Json:

@@ -1,4 +1,4 @@
-"""The default loop: read new input, check the budget, ask the model, log, run tools, log."""
+"""The default loop: read new input, ask the model if the caps allow, log, run tools, log."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from cowhand.errors import Failure
 from worker.hands import Hands
 from worker.harness.compaction import Compactor, by_outline, by_summary, by_the_api
 from worker.harness.context import Context
-from worker.harness.model import PromptTooLong, StaleThinking
+from worker.harness.failures import PromptTooLong, StaleSummary, StaleThinking
 from worker.harness.replies import consequences, refuse_a_rut
 from worker.prompts import prompt
 from worker.session import LeasedSession
@@ -35,7 +35,6 @@ class DefaultHarness:
                 return
             else:
                 refuse_a_rut(context)
-                await session.check_budget()
                 await self.step(session, context)
 
     async def step(self, session: LeasedSession, context: Context) -> None:
@@ -47,6 +46,8 @@ class DefaultHarness:
             return await self.compact(session, context, [by_outline])
         except StaleThinking:
             return await session.emit(e.ThinkingDropped())
+        except StaleSummary:
+            return await session.emit(await by_outline(session, context))
         await session.emit(reply, *consequences(reply))
         if reply.stop_reason == "model_context_window_exceeded":
             await self.compact(session, context, [by_outline])
@@ -70,7 +71,7 @@ class DefaultHarness:
             grant=state.grant,
             config=state.config,
             configured=await session.log.get_latest(session.id, state, e.SessionConfigured),
-            on_github=state.origin.thread is not None,
+            on_github=repository.id is not None,
             others=[each.name for each in state.grant.repositories[1:] if not each.submodule],
             notes=list(notes),
         )

@@ -1,5 +1,7 @@
 """What each stop reason leads to, and when a loop is going nowhere."""
 
+import re
+
 from cowhand import events as e
 from cowhand.errors import Failure
 from worker.harness.context import Context
@@ -8,11 +10,20 @@ from worker.prompts import prompt
 MOST_DISCARDS = 3
 MOST_REPEATS = 6
 LONGEST_CYCLE = 4
+MALFORMED = "malformed_tool_call"  # our own stop reason
 WHY_DISCARDED = {
+    "end_turn": "was empty",
+    MALFORMED: "had a malformed tool call",
     "max_tokens": "ran out of output tokens",
     "schema_enforcement_failed": "did not fit a tool's schema",
     "model_context_window_exceeded": "overran the context window",
 }
+
+
+def is_well_formed(content: list[e.Json]) -> bool:
+    """The API would refuse every later request that held a call with such a name or input."""
+    calls = [block for block in content if block["type"] == "tool_use"]
+    return all(re.fullmatch(r"[\w-]{1,64}", c["name"], re.ASCII) and isinstance(c["input"], dict) for c in calls)
 
 
 def is_usable(stop_reason: str, content: list[e.Json]) -> bool:
@@ -27,6 +38,8 @@ def consequences(reply: e.AgentMessage) -> list[e.Event]:
         return [e.ToolUse(id=call["id"], name=call["name"], input=call["input"]) for call in calls]
     if reply.stop_reason == "max_tokens":
         return [e.Notice(text=prompt("cut_off"))]
+    if reply.stop_reason in (MALFORMED, "schema_enforcement_failed"):
+        return [e.Notice(text=prompt("malformed"))]
     if reply.stop_reason in ("end_turn", "stop_sequence"):
         return [e.Notice(text=prompt("empty"))]
     return []
@@ -39,7 +52,7 @@ def refuse_a_rut(context: Context) -> None:
         next_step = "Reword the request, or set another `model` in `.github/cowhand.yml`."
         raise Failure("model", f"The model declined to go on{category}.", next_step)
     if len(discards) >= MOST_DISCARDS:
-        why = WHY_DISCARDED.get(discards[-1].stop_reason, "was empty")
+        why = WHY_DISCARDED.get(reason := discards[-1].stop_reason) or f"stopped with {reason or 'no reason'}"
         next_step = "Ask for a smaller step, or comment `/cowhand retry`."
         raise Failure("model", f"{len(discards)} replies in a row were unusable; the last {why}.", next_step)
     steps = list(context.recent_steps)

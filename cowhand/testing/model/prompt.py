@@ -33,9 +33,9 @@ def piece_of(block: Json, role: str) -> Piece:
         marker = marker or next((part.marker for part in parts if part.marker), None)
     else:
         if kind in ("text", "thinking"):
-            data = block[kind].encode()
+            data = block[kind].encode(errors="surrogatepass")
         elif kind == "tool_use":
-            data = f"{block['id']} {block['name']} {_canonical(block['input'])}".encode()
+            data = f"{block['id']} {block['name']} {_canonical(block['input'])}".encode(errors="surrogatepass")
         else:
             data = _canonical({k: v for k, v in block.items() if v and k != "cache_control"}).encode()
         tokens = IMAGE_TOKENS if kind == "image" else len(data) // 4 + 1
