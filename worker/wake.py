@@ -103,6 +103,7 @@ class Worker:
             await self._hand_over(session)
             raise
         finally:
+            logger.info("let go")
             del self._held[session]
             self._room_made.set()
 

@@ -161,6 +161,9 @@ class BubblewrapProvider:
         try:
             draft.mkdir()
             copy_files(directory, draft)
+            pid, started = (directory / "process").read_text().split()
+            if start_time(int(pid)) != started:
+                raise SandboxGone("The sandbox was destroyed while it was being copied.")
             (draft / "key").write_bytes(key.encode())
             self._snapshots.mkdir(exist_ok=True)
             replaced = self._withdraw_snapshot(key)

@@ -22,7 +22,6 @@ from worker.sandbox.provider import WORKSPACE, Provider, Resources, SandboxError
 
 Source = Literal["image", "snapshot", "waiting"]
 UNRECORDED_SECONDS = 30  # at least, between starting a sandbox and writing it down
-WAITING_SECONDS = 1800
 SNAPSHOT_SECONDS = 7 * 86400
 
 
@@ -136,7 +135,8 @@ class Fleet:
         query = select(sandboxes, s.epoch.label("current"), s.state, s.lease_until, s.updated_at)
         for row in connection.execute(query.outerjoin(sessions, s.id == sandboxes.c.session_id)):
             if row.state is None:
-                wanted[row.handle] = row.session_id is None and now - row.created_at < WAITING_SECONDS
+                is_fresh = now - row.created_at < 2 * self.settings.sandbox_idle_seconds
+                wanted[row.handle] = row.session_id is None and is_fresh
                 continue
             in_use = any(each.handle == row.handle for each in State.model_validate_json(row.state).sandboxes.values())
             is_idle = now - max(row.updated_at, row.lease_until) > self.settings.sandbox_idle_seconds

@@ -15,7 +15,7 @@ from worker.session import LeasedSession
 from worker.workspace.boot import boot, start_services
 from worker.workspace.checkpoints import Checkpoints, may_change_files
 from worker.workspace.fleet import Fleet
-from worker.workspace.sandbox import Sandbox
+from worker.workspace.sandbox import Sandbox, how_to_allow
 
 HANDOVER_SECONDS = 0.7
 
@@ -28,12 +28,16 @@ class Workspace:
         self._notes: list[str] = []
         self._told: set[str] = set()
         self._resynced: set[str] = set()
+        self._configured = 0  # the position of the last grant that the sandbox was held against
         # An earlier worker's, which it may not have lived to tell the model about.
         self._inherited = session.state.sandboxes.get(name)
 
     async def open(self, call: e.ToolUse) -> Sandbox:
         """The first call that needs a sandbox starts it."""
         inherited, self._inherited = self._inherited, None
+        if await self._has_other_repositories(call):
+            await self._checkpoints.flush()
+            await self.lose()
         if not (sandbox := await self.reconnect()):
             sandbox = await self._boot(call)
         elif inherited and self.session.state.latest.get(e.SandboxStarted.type, 0) > call.position:
@@ -73,8 +77,8 @@ class Workspace:
 
     def with_notes(self, text: str) -> str:
         """Adds what the model has not been told yet."""
-        blocked = self.session.state.blocked_hosts
-        standing = [f"{host} is blocked. A writer can comment `/cowhand allow {host}`." for host in blocked]
+        state = self.session.state
+        standing = [f"{host} is blocked. {how_to_allow(state.repository, host)}." for host in state.blocked_hosts]
         standing += sorted(self._checkpoints.remarks)
         if problem := self._checkpoints.problem:
             standing.append(f"Your work could not be checkpointed, so push it soon: {problem}")
@@ -114,6 +118,20 @@ class Workspace:
                 await asyncio.wait_for(self._checkpoints.flush(), HANDOVER_SECONDS)
         finally:
             await self._disconnect()
+
+    async def _has_other_repositories(self, call: e.ToolUse) -> bool:
+        """Whether the grant has gained or lost a repository since the sandbox started."""
+        session, started = self.session, self.session.state.sandboxes.get(self.name)
+        configured = session.state.latest[e.SessionConfigured.type]
+        if not started or not self._configured < configured < call.position:  # an older call may be running there
+            return False
+        self._configured, granted = configured, []
+        for event in await session.log.get_events(session.id, types=[e.SessionConfigured, e.SandboxStarted]):
+            if isinstance(event, e.SessionConfigured):
+                granted.append({each.name for each in event.grant.repositories})
+            elif isinstance(event, e.SandboxStarted) and event.handle == started.handle:
+                granted = granted[-1:]
+        return granted[0] != granted[-1]
 
     async def _disconnect(self) -> None:
         sandbox, self._sandbox = self._sandbox, None

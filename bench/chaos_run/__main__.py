@@ -1,0 +1,174 @@
+"""Drives sessions over several bots and workers through faults, then audits the outcome."""
+
+import asyncio
+import random
+import shutil
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import click
+from sqlalchemy import func, select
+from sqlalchemy.exc import SQLAlchemyError
+
+from bench.chaos_run.agent import Agent, ask_for
+from bench.chaos_run.audit import Task, is_finished, problems_of
+from bench.chaos_run.faults import Faults
+from cowhand.schema import events, jobs
+from cowhand.service import serving
+from cowhand.testing.people import until
+from tests.deployments import Process, Processes
+from tests.services import Postgres, Redis
+from tests.world import FILES, open_world
+
+SETTINGS = {"lease_seconds": 4, "catch_up_seconds": 3, "sandbox_idle_seconds": 4, "waiting_sandboxes": 1}
+SESSIONS_PER_OWNER = 8  # writes are paced for each installation
+MOST_AT_ONCE = 24
+
+
+class Run:
+    def __init__(self, world, agent, faults, seed):
+        self.world, self.agent, self.faults, self.dice = world, agent, faults, random.Random(seed)
+        self.tasks, self.unfinished = [], []
+        self.began = time.monotonic()
+
+    async def drive(self, sessions, least_faults, pace):
+        """Requests are spread over the faults, so that each fault meets work."""
+        files = FILES | {".github/cowhand.yml": f"network: ['{self.agent.host}']\n"}
+        owners = range(-(-sessions // SESSIONS_PER_OWNER))
+        repos = [await self.world.add_repository(f"owner{index}/widgets", files) for index in owners]
+        deck, ticks = self.faults.deck(), 0
+        async with asyncio.TaskGroup() as group:
+            while len(self.tasks) < sessions or self.faults.landed.total() < least_faults:
+                ticks += 1
+                while len(self.tasks) < min(sessions, ticks * sessions / max(least_faults, 1)):
+                    if len(self.unfinished) >= MOST_AT_ONCE:
+                        break
+                    task = await self._request(repos[len(self.tasks) % len(repos)])
+                    if self.dice.random() < 0.5:
+                        group.create_task(self._follow_up(task, self.dice.uniform(0, 8)))
+                group.create_task(self.faults.inflict(next(deck)))
+                await asyncio.sleep(pace)
+                await self._is_finished()
+                if ticks % 20 == 0:
+                    done = len(self.tasks) - len(self.unfinished)
+                    click.echo(f"{self.seconds:.0f} s: {done} done, {self.faults.landed.total()} faults", err=True)
+        self.faults.disarm()
+
+    @property
+    def seconds(self):
+        return time.monotonic() - self.began
+
+    async def _request(self, repo):
+        names = [f"{kind}{len(self.tasks)}" for kind in ("first", "edited", "second")]
+        issue = await self.world.person("maintainer", repo).open_issue("Add files", ask_for(*names), ["cowhand"])
+        self.tasks.append(task := Task(repo, issue, names))
+        self.unfinished.append(task)
+        return task
+
+    async def _follow_up(self, task, delay):
+        task.requests += 1
+        await asyncio.sleep(delay)
+        task.files.append("later")
+        task.follow_ups.append(text := f"@cowhand {ask_for('later')}")
+        await self.world.person("maintainer", task.repo).comment(task.issue, text)
+
+    async def _is_finished(self):
+        with suppress(SQLAlchemyError):
+            self.unfinished = [task for task in self.unfinished if not await is_finished(self.world, task)]
+        return not self.unfinished
+
+    async def settle(self):
+        def pending(connection):
+            return connection.scalar(select(func.count()).where(jobs.c.due_at.is_not(None), jobs.c.attempts > 0))
+
+        async def is_settled():
+            await asyncio.sleep(0.5)
+            await self.world.quiet(3600)
+            return await self._is_finished() and not await self.world.log.database.read(pending)
+
+        await until(is_settled, 3600)
+
+    async def audit(self):
+        problems = await self._of_sessions()
+        if problems:  # a write may only be waiting for its turn
+            await asyncio.sleep(10)
+            problems = await self._of_sessions()
+        problems += [f"command ran {count} times" for count in self.agent.runs.values() if count > 1]
+        problems += [] if self.agent.runs else ["witness heard nothing"]
+        problems += [f"request refused by the model: {refusal}" for refusal in self.world.model.refusals]
+        ended = [each.output.name for each in self.world.cowhand.all if each.process.returncode is not None]
+        problems += [f"process died: {name}" for name in self.faults.died + ended]
+        provider = await self.world.provider()
+
+        async def are_reaped():
+            return not await provider.sandboxes()
+
+        with suppress(TimeoutError):
+            await until(are_reaped, 90)
+        return problems + [f"sandbox left: {handle}" for handle in await provider.sandboxes()]
+
+    async def _of_sessions(self):
+        return [f"{problem} ({task})" for task in self.tasks for problem in await problems_of(self.world, task)]
+
+    async def report(self, problems):
+        counts = select(events.c.type, func.count()).group_by(events.c.type)
+        logged = dict(await self.world.log.database.read(lambda c: c.execute(counts).all()))
+        click.echo(f"{len(self.tasks)} sessions, {self.faults.landed.total()} faults, {self.seconds:.0f} s")
+        for kind, count in sorted(self.faults.landed.items()):
+            click.echo(f"{count:6} {kind}")
+        click.echo("What happened")
+        for kind in ("user.message", "session.status_running", "agent.tool_use", "sandbox.started", "sandbox.lost"):
+            click.echo(f"{logged.get(kind, 0):6} {kind}")
+        click.echo(f"{len(self.agent.runs):6} commands witnessed")
+        click.echo(f"FAILED: {len(problems)} problems" if problems else "PASSED")
+        for kind, count in Counter(problem.partition(":")[0] for problem in problems).most_common():
+            click.echo(f"{count:6} {kind}")
+        click.echo("\n".join(problems[:20]))
+
+
+async def chaos(root, seed, sessions, faults, bots, workers, sandbox, pace, seconds):
+    agent = Agent()
+    with Postgres() as postgres, Redis() as redis:
+        async with serving(agent.witness, "127.0.0.1", 0) as witness:
+            agent.host = witness.removeprefix("http://")
+            services = {"database_url": postgres.new_database(), "redis_url": redis.url, "private_hosts": [agent.host]}
+            deployment = partial(Processes, bots=bots, workers=workers)
+            async with open_world(root, deployment, sandbox=sandbox, **SETTINGS, **services) as world:
+                world.model.script, world.model.keep_requests = agent.reply, False
+                run = Run(world, agent, Faults(world, postgres, redis, random.Random(seed)), seed)
+                try:
+                    async with asyncio.timeout(seconds):
+                        await run.drive(sessions, faults, pace)
+                        await run.settle()
+                    problems = await run.audit()
+                except TimeoutError:
+                    problems = [f"out of time: {seconds} s", *await run.audit()]
+                await run.report(problems)
+                return problems
+
+
+@click.command(help=__doc__, context_settings={"show_default": True})
+@click.option("--seed", default=1, help="Fixes the order of faults and requests, though not their timing.")
+@click.option("--sessions", default=200, type=click.IntRange(1))
+@click.option("--faults", default=200, type=click.IntRange(0), help="At least this many land.")
+@click.option("--bots", default=2, type=click.IntRange(1))
+@click.option("--workers", default=3, type=click.IntRange(1))
+@click.option("--sandbox", default="bubblewrap", type=click.Choice(["bubblewrap", "docker"]))
+@click.option("--pace", default=1.0, help="Seconds between faults.")
+@click.option("--seconds", default=1800, help="Give up after this long.")
+@click.option("--no-fencing", is_flag=True, help="Patch fencing out of the product. The run should then fail.")
+def main(no_fencing, **options):
+    if no_fencing:
+        Process.program = (sys.executable, "-m", "bench.chaos_run.unfenced")
+    root = Path(tempfile.mkdtemp(prefix="cowhand-chaos-"))
+    if asyncio.run(chaos(root, **options)):
+        raise click.ClickException(f"The processes' logs are in {root}.")
+    shutil.rmtree(root)
+
+
+main()
