@@ -23,6 +23,16 @@ async def usable_indexes(session: LeasedSession) -> dict[str, str]:
     return await session.runtime.gateway.ask(session.lease, "/indexes", names) if names else {}
 
 
+def index_notes(session: LeasedSession, usable: dict[str, str]) -> list[str]:
+    """pip and npm do not print why they were refused."""
+    return [
+        f"The package index {name} is not registered for this repository, so nothing can be installed from it. "
+        "Say so: the operator adds it with `cowhand vault add index`, and names a public repository in full."
+        for name in _named(session)
+        if name not in usable
+    ]
+
+
 async def forward_to_index(session: LeasedSession, request: web.BaseRequest) -> web.StreamResponse:
     if request.method not in ("GET", "HEAD"):
         return web.Response(status=405, headers={"Allow": "GET, HEAD"}, text="A package index is read-only here.")

@@ -6,6 +6,7 @@ import json
 import socket
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+from typing import Any
 
 import anyio
 from mcp import Client, types
@@ -16,18 +17,18 @@ from sqlalchemy.exc import SQLAlchemyError
 from cowhand import mcp_client
 from cowhand.errors import ToolError
 from cowhand.mcp import Call, Clearance, Program
-from cowhand.service import cancel, running
+from cowhand.service import cancel, running, trusted_certificates
 from cowhand.telemetry import record_error
 from worker.egress import EgressProxy, Policy
 from worker.environment import DEFAULT_IMAGE
 from worker.sandbox.link import Link, Service
-from worker.sandbox.provider import SandboxError
+from worker.sandbox.provider import WORKSPACE, SandboxError
 from worker.session import LeasedSession
+from worker.workspace.recipe import CA_VARIABLES
+from worker.workspace.sandbox import PROXY, PROXY_PORT
 
-STDIO_PORT, PROXY_PORT = 18071, 18070
-PROXY_VARIABLES = dict.fromkeys(
-    ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), f"http://127.0.0.1:{PROXY_PORT}"
-)
+STDIO_PORT = 18071
+CA_BUNDLE = f"{WORKSPACE}/.ca-bundle.pem"
 WIRED = f'exec bash -c "$MCP_COMMAND" <>/dev/tcp/127.0.0.1/{STDIO_PORT} >&0'
 SETUP_SECONDS, START_SECONDS, LIFE_SECONDS = 1800, 120, 86400
 LONGEST_MESSAGE = 4 * 2**20
@@ -46,7 +47,8 @@ class SandboxedServer:
             self._life = asyncio.create_task(self._live(clearance.program))
         life, was_sent = self._life, False
         try:
-            await asyncio.wait([life, self._client], return_when=asyncio.FIRST_COMPLETED)
+            ready_or_over: list[asyncio.Future[Any]] = [life, self._client]
+            await asyncio.wait(ready_or_over, return_when=asyncio.FIRST_COMPLETED)
             if life.done():
                 life.result()
             was_sent = call.tool is not None
@@ -92,25 +94,28 @@ class SandboxedServer:
 
         async def connect(policy: Policy) -> Link:
             services = {STDIO_PORT: serve_stdio, PROXY_PORT: EgressProxy(lambda: policy, _ignore).serve}
-            return await Link.open(await fleet.provider.connect(handle), session.lease.epoch, services)
+            link = await Link.open(await fleet.provider.connect(handle), session.lease.epoch, services)
+            stack.push_async_callback(link.close)
+            if certificates := trusted_certificates(session.settings):
+                await link.write_file(CA_BUNDLE, certificates.encode())
+            return link
 
         async with AsyncExitStack() as stack:
             async with fleet.obtain(session.lease, key, image) as (handle, source, _):
                 if source == "image" and program.setup:
                     link = await connect(Policy(any_public=True, private=session.settings.private_hosts))
-                    stack.push_async_callback(link.close)
                     for command in program.setup:
                         if (result := await link.run(command, env=env, timeout=SETUP_SECONDS)).exit_code:
                             raise ToolError(f"The setup of the MCP server {self.name} failed.\n{result.output[-TAIL:]}")
                     await fleet.provider.save_snapshot(handle, key)
             stack.callback(fleet.destroy_soon, handle)
             # Connecting anew cuts every tunnel that setup opened.
-            link = await connect(Policy(program.network, private=session.settings.private_hosts))
-            stack.push_async_callback(link.close)
-            yield link
+            yield await connect(Policy(program.network, private=session.settings.private_hosts))
 
     def _environment(self) -> dict[str, str]:
-        return PROXY_VARIABLES | self.session.settings.sandbox_env
+        settings = self.session.settings
+        env = dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), PROXY)
+        return env | dict.fromkeys(CA_VARIABLES.split() if settings.ca_file else [], CA_BUNDLE) | settings.sandbox_env
 
 
 async def _ignore(host: str) -> None:
