@@ -1,9 +1,10 @@
 """A session on any git remote, with no GitHub."""
 
+import os
 import re
 from contextlib import suppress
-from pathlib import Path
 
+from bot.gateway.cache import without_credentials
 from bot.gateway.git import Git, GitError
 from bot.github.errors import Refused, Unavailable
 from bot.repository_files import CONFIG_NAMES, INSTRUCTION_NAMES, join_instructions
@@ -19,8 +20,11 @@ AUTHOR = e.Author(name="Cowhand", email="cowhand@localhost")
 
 
 async def open_remote(bot: Bot, address: str) -> Repository:
-    address = str(Path(address).resolve()) if Path(address).exists() else address
-    url = re.sub(r"^(https?://)[^/@]+@", r"\1", address)
+    if os.path.exists(os.path.expanduser(address)):
+        address = os.path.realpath(os.path.expanduser(address))
+    elif re.match(r"https?://[^/]*:[^/@]*[^/@\d][^/@]*/.*@", address, re.IGNORECASE):
+        raise Misconfigured("In a URL's password, write / as %2F.")
+    url = without_credentials(address)
     bot.git.addresses[url] = address
     name = re.sub(r"[^\w.-]", "-", re.split(r"[/:]", url.rstrip("/").removesuffix("/.git"))[-1], flags=re.ASCII)
     repository = Repository(name=f"local/{name.removesuffix('.git').strip('.') or 'repo'}", url=url, default_branch="")
@@ -43,19 +47,25 @@ async def _files(git: Git, branch: str, names: tuple[str, ...]) -> dict[str, byt
     return found
 
 
+async def configure(bot: Bot, grant: Grant, config: Config | None = None) -> e.SessionConfigured:
+    git, branch = bot.git.git(grant.repositories[0]), grant.base
+    if not await git.heads(branch):
+        raise Misconfigured(f"{grant.repositories[0].url} no longer has {branch}, which this session started from.")
+    configs = (parse_config(data, path) for path, data in (await _files(git, branch, CONFIG_NAMES)).items())
+    return e.SessionConfigured(
+        grant=grant,
+        config=under_ceiling(config or next(configs, Config()), bot.settings),
+        instructions=join_instructions(list((await _files(git, branch, INSTRUCTION_NAMES)).values())),
+    )
+
+
 async def start_session(
     bot: Bot, session_id: str, repository: Repository, title: str, config: Config | None = None
 ) -> None:
     """The session is in a pool of its own: only the process that has its remote's credentials can run it."""
-    git, branch = bot.git.git(repository), repository.default_branch
-    configs = (parse_config(data, path) for path, data in (await _files(git, branch, CONFIG_NAMES)).items())
-    config = under_ceiling(config or next(configs, Config()), bot.settings)
-    configured = e.SessionConfigured(
-        grant=Grant(
-            repositories=[repository], branch=branch_name(config.branch_prefix, session_id[:6], title), base=branch
-        ),
-        config=config,
-        instructions=join_instructions(list((await _files(git, branch, INSTRUCTION_NAMES)).values())),
-    )
-    created = e.SessionCreated(title=title, author=AUTHOR, harness=config.harness)
+    grant = Grant(repositories=[repository], branch="", base=repository.default_branch)
+    configured = await configure(bot, grant, config)
+    branch = branch_name(configured.config.branch_prefix, session_id[:6], title)
+    configured.grant = grant.model_copy(update={"branch": branch})
+    created = e.SessionCreated(title=title, author=AUTHOR, harness=configured.config.harness)
     await bot.database.write(lambda c: create_session(c, session_id, created, configured, pool=session_id))

@@ -12,7 +12,7 @@ from cowhand.grant import under_ceiling
 
 CONFIG_NAMES = (".github/cowhand.yml", ".github/cowhand.yaml")
 INSTRUCTION_NAMES = ("agents.md", "claude.md")
-TEMPLATE_NAMES = (".github/pull_request_template.md", "pull_request_template.md")
+TEMPLATE_NAMES = (".github/pull_request_template.md", "pull_request_template.md", "docs/pull_request_template.md")
 LONGEST_INSTRUCTIONS = 40_000
 LONGEST_TEMPLATE = 8_000
 
@@ -80,6 +80,8 @@ async def read_repository_files(repo: Repo) -> RepositoryFiles:
         if not root:
             raise EmptyRepository
         listing = root | dot_github
+        if "docs" in root and listing.keys().isdisjoint(TEMPLATE_NAMES):
+            listing |= await _listing(repo, root["docs"])
         config, template, gitmodules, instructions = await asyncio.gather(
             _config(repo, listing),
             _read(repo, listing, *TEMPLATE_NAMES),

@@ -1,18 +1,21 @@
 """What every long-running process needs: HTTP in and out, background loops, health and metrics."""
 
 import asyncio
+import re
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from contextlib import asynccontextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
+from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
 
 import aiohttp
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from sqlalchemy import select
 from sqlalchemy.exc import SQLAlchemyError
+from yarl import URL
 
 from cowhand.database import Database
 from cowhand.errors import Layer, Misconfigured
@@ -49,16 +52,28 @@ def trusted_certificates(settings: Settings) -> str | None:
     """The system's authorities and the company's, for programs that take one bundle."""
     if settings.ca_file is None:
         return None
+    tls_context(settings.ca_file)  # explains a file that cannot be used
     system = ssl.get_default_verify_paths().cafile
-    return "\n".join(Path(path).read_text() for path in (system, settings.ca_file) if path)
+    text = "".join(Path(path).read_text("latin-1") for path in (system, settings.ca_file) if path)
+    # Sandboxes get this, so a private key in the same file must stay behind.
+    return "".join(f"{each}\n" for each in re.findall(r"-+BEGIN CERTIFICATE-+[^-]+-+END CERTIFICATE-+", text))
 
 
-def outbound_http(settings: Settings) -> aiohttp.ClientSession:
+async def _by_proxy(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+    """In place of trust_env, which goes round an https:// proxy and fails on a host that ~/.netrc names."""
+    proxies, url = getproxies_environment(), request.url
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if proxy and not proxy_bypass_environment(f"{url.host}:{url.port}", proxies):
+        request.proxy = URL(proxy if "://" in proxy else f"http://{proxy}")
+    return await send(request)
+
+
+def outbound_http(settings: Settings, limit: int = 80) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(ssl=tls_context(settings.ca_file), limit=80),
+        connector=aiohttp.TCPConnector(ssl=tls_context(settings.ca_file), limit=limit),
         timeout=aiohttp.ClientTimeout(sock_connect=10, sock_read=30),
         cookie_jar=aiohttp.DummyCookieJar(),
-        trust_env=True,
+        middlewares=[_by_proxy],
     )
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import socket
+import ssl
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -63,7 +64,9 @@ class EgressProxy:
         policy: Callable[[], Policy],
         on_blocked: Callable[[str], Awaitable[None]],
         upstream: Mapping[str, str] | None = None,
+        tls: ssl.SSLContext | None = None,
     ) -> None:
+        self._tls = tls  # for an https:// proxy
         self._policy = policy
         self._on_blocked = on_blocked
         self._upstream = getproxies() if upstream is None else upstream
@@ -98,7 +101,7 @@ class EgressProxy:
         try:
             proxy = choose_upstream(self._upstream, target, addresses)
             _check_addresses(policy, target, found, addresses, proxy is not None)
-            server = await (_connect_to_proxy(proxy) if proxy else _connect(addresses, target.port))
+            server = await (_connect_to_proxy(proxy, self._tls) if proxy else _connect(addresses, target.port))
         except ValueError:
             raise Refusal(502, "The worker's own proxy setting is not an http or https URL") from None
         except OSError:
@@ -120,8 +123,7 @@ class EgressProxy:
             raise _private(target)
         if not host_allowed(policy, target.host, target.port):
             await self._on_blocked(target.name)
-            advice = f"A writer can comment `/cowhand allow {target.name}`"
-            raise Refusal(403, f"Cowhand blocked {target.name}. {advice}")
+            raise Refusal(403, f"Cowhand blocked {target.name}. {policy.advice.format(host=target.name)}")
 
     async def _resolve(self, target: Target) -> list[str]:
         if _is_address(target.host):
@@ -213,11 +215,13 @@ async def _connect(addresses: list[str], port: int) -> Peer:
     raise ConnectionError
 
 
-async def _connect_to_proxy(proxy: SplitResult) -> Peer:
+async def _connect_to_proxy(proxy: SplitResult, tls: ssl.SSLContext | None) -> Peer:
     is_tls = proxy.scheme == "https"
     port = proxy.port or (443 if is_tls else 80)
     async with asyncio.timeout(CONNECT_SECONDS):
-        return Peer(await asyncio.open_connection(proxy.hostname, port, ssl=is_tls or None), h11.CLIENT)
+        return Peer(
+            await asyncio.open_connection(proxy.hostname, port, ssl=(tls or True) if is_tls else None), h11.CLIENT
+        )
 
 
 def _credentials(proxy: SplitResult | None) -> Headers:

@@ -16,6 +16,7 @@ GLOBAL_UNICAST = ip_network("2000::/3")
 # Python calls some of these global. The last is Azure's service for its own virtual machines.
 NOT_PUBLIC = [ip_network(each) for each in ("192.0.0.0/24", "192.88.99.0/24", "3fff::/20", "168.63.129.16")]
 INTERNAL_ENDINGS = (".localhost", ".localdomain", ".local", ".internal", ".arpa", ".lan", ".corp", ".svc")
+ASK_A_WRITER = "A writer can comment `/cowhand allow {host}`"
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Policy:
     hosts: Collection[str] = ()
     any_public: bool = False
     private: Collection[str] = ()
+    advice: str = ASK_A_WRITER  # how a blocked host is opened
 
 
 def host_allowed(policy: Policy, host: str, port: int) -> bool:

@@ -23,6 +23,18 @@ FINAL = re.compile(r"\[(remote )?rejected\]|not found|does not appear to be|deni
 IN_USE_SECONDS = 1800
 
 
+def without_credentials(text: str) -> str:
+    return re.sub(r"(https?://)[^/]*@", r"\1", text, flags=re.IGNORECASE)
+
+
+class RemoteRefused(Refused):
+    """In git's own words, since the remote need not be GitHub."""
+
+    def __init__(self, said: str) -> None:
+        super().__init__(403, said)
+        self.args = (f"The repository's host refused: {said}",)
+
+
 class GitCache:
     def __init__(self, settings: Settings, github: GitHubApp | None) -> None:
         self._settings, self._github = settings, github
@@ -34,7 +46,7 @@ class GitCache:
         self._trust = {}
         if certificates := trusted_certificates(settings):
             (bundle := settings.home / "ca-bundle.pem").write_text(certificates)
-            self._trust = {"GIT_SSL_CAINFO": str(bundle)}
+            self._trust = dict.fromkeys(("GIT_SSL_CAINFO", "GIT_PROXY_SSL_CAINFO"), str(bundle))
 
     def git(self, repository: Repository) -> Git:
         return Git(self._root / f"{hashlib.sha256(repository.key.encode()).hexdigest()[:24]}.git")
@@ -50,7 +62,9 @@ class GitCache:
             # A fetch that began while this one waited its turn is recent enough.
             if self._refreshed.get(repository.key, 0) < asked:
                 began = time.monotonic()
-                await self.upstream(git, repository, "read", ["fetch", "--quiet", "--prune"], *REFSPECS)
+                await self.upstream(
+                    git, repository, "read", ["fetch", "--quiet", "--prune", "--update-shallow"], *REFSPECS
+                )
                 self._refreshed[repository.key] = began
             head = f"refs/heads/{repository.default_branch}"
             if repository.default_branch and (git.directory / "HEAD").read_text() != f"ref: {head}\n":
@@ -73,18 +87,20 @@ class GitCache:
             # In the environment, since any user of the machine can read a command's arguments.
             config = {"remote.upstream.url": url, "http.lowSpeedLimit": "1", "http.lowSpeedTime": "120"}
             if authorization:
-                config |= {"http.extraHeader": f"Authorization: {authorization}", "credential.helper": ""}
+                config["http.extraHeader"] = f"Authorization: {authorization}"
+            if authorization or re.match(r"https?://[^/]*:[^/]*@", url):
+                config["credential.helper"] = ""  # which would store it
             env = self._trust | {"GIT_CONFIG_COUNT": str(len(config))}
             for index, (key, value) in enumerate(config.items()):
                 env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
             try:
                 return await git.with_env(env).text(*command, "upstream", *refs)
             except GitError as error:
-                said = re.sub(r"://[^/@\s]+@", "://", str(error))
+                said = without_credentials(str(error))
             if not UNAUTHORISED.search(said):
                 break
         if UNAUTHORISED.search(said) or (FINAL.search(said) and "rate limit" not in said):
-            raise Refused(403, said)
+            raise RemoteRefused(said)
         for lock in git.directory.rglob("*.lock") if ".lock" in said else ():
             if lock.stat().st_mtime < time.time() - 10:  # left by a git that was killed
                 lock.unlink(missing_ok=True)

@@ -3,9 +3,11 @@
 import aiohttp
 from aiohttp import web
 from pydantic import BaseModel, Field
+from yarl import URL
 
 from bot.github.errors import Refused, Unavailable
 from bot.runtime import Bot
+from cowhand.errors import ToolError
 from cowhand.events import Json
 from cowhand.grant import Repository
 
@@ -25,14 +27,17 @@ class Batch(BaseModel):
 
 async def _ask_upstream(bot: Bot, repository: Repository, batch: Batch) -> list[Json]:
     if repository.id is None:
-        raise Refused(404, "the gateway serves LFS only for repositories on GitHub")
-    url, authorization = await bot.git.address(repository, "push" if batch.operation == "upload" else "read")
-    headers = HEADERS | {"Authorization": authorization or ""}
+        raise ToolError("LFS is not available on a plain git remote.")
     request = batch.model_dump() | {"transfers": ["basic"]}
-    async with bot.github.http.post(f"{url}/info/lfs/objects/batch", json=request, headers=headers) as answer:
-        if answer.status != 200:
-            raise Unavailable("LFS did not answer.") if answer.status >= 500 else Refused(answer.status, "LFS")
-        return list((await answer.json(content_type=None))["objects"])
+    for anew in (False, True):
+        url, authorization = await bot.git.address(repository, "push" if batch.operation == "upload" else "read", anew)
+        headers = HEADERS | {"Authorization": authorization or ""}
+        async with bot.github.http.post(f"{url}/info/lfs/objects/batch", json=request, headers=headers) as answer:
+            if answer.status == 200:
+                return list((await answer.json(content_type=None))["objects"])
+        if answer.status != 401:
+            break
+    raise Unavailable("LFS did not answer.") if answer.status >= 500 else Refused(answer.status, "LFS")
 
 
 async def answer_batch(bot: Bot, repository: Repository, batch: Batch, origin: str) -> web.Response:
@@ -56,9 +61,8 @@ async def transfer(bot: Bot, repository: Repository, request: web.Request, item:
     if operation == "upload":
         headers["Content-Length"], body = str(item.size), request.content
     patient = aiohttp.ClientTimeout(sock_connect=10, sock_read=120)
-    async with http.request(
-        request.method, actions[operation]["href"], headers=headers, data=body, timeout=patient
-    ) as answer:
+    link = URL(actions[operation]["href"], encoded=True)  # its signature covers its exact spelling
+    async with http.request(request.method, link, headers=headers, data=body, timeout=patient) as answer:
         if not answer.ok:
             return web.Response(status=502, text=f"LFS storage answered {answer.status}.")
         if operation == "download":

@@ -47,7 +47,7 @@ async def read_updates(read: Callable[[int], Awaitable[bytes]]) -> tuple[list[Up
 def report(refusals: Mapping[str, str | None], side_band: bool, remark: str = "") -> bytes:
     lines = ["unpack ok"]
     for ref, why in refusals.items():
-        lines.append(f"ng {ref} {' '.join(why.split())[:LONGEST_REASON]}" if why else f"ok {ref}")
+        lines.append(f"ok {ref}" if why is None else f"ng {ref} {' '.join(why.split())[:LONGEST_REASON] or 'failed'}")
     status = b"".join(packet(f"{line}\n".encode(errors="surrogateescape")[:65_000]) for line in lines) + FLUSH
     if not side_band:
         return status

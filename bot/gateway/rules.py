@@ -12,10 +12,8 @@ from cowhand.state import State
 
 def against_ref(state: State, repository: Repository, update: Update) -> str | None:
     branch = state.grant.branch
-    if not repository.writable:
-        return "this session may only read this repository"
-    if state.planning:
-        return "nothing can be pushed until a writer approves the plan"
+    if why := state.why_no_push(repository):
+        return why
     if update.ref.startswith("refs/tags/"):
         return "tags cannot be pushed"
     if update.ref == f"refs/heads/{repository.default_branch}":
@@ -44,12 +42,20 @@ async def against_paths(git: Git, current: str | None, new: str, patterns: Colle
     if not known:
         return "these commits share no history with the repository"
     protected = GitIgnoreSpec.from_lines(map(str.lower, patterns))
-    changed: set[str] | None = None
-    for commit in (await git.text("merge-base", "--independent", *known)).split():
-        paths = await git.changed_paths(commit, new)
-        changed = paths if changed is None else changed & paths
+    tips = (await git.text("merge-base", "--independent", *known)).split()
+    changed = set.intersection(*[await _not_owed_to(git, tip, tips, new) for tip in tips])
     # The second form catches a link or a submodule in place of a protected directory.
-    touched = sorted(p for p in changed or () if any(map(protected.match_file, (p.lower(), f"{p.lower()}/"))))
+    touched = sorted(p for p in changed if any(map(protected.match_file, (p.lower(), f"{p.lower()}/"))))
     if touched:
         return f"{', '.join(touched[:5])} is under a protected path: undo that change, and describe it for a person"
     return None
+
+
+async def _not_owed_to(git: Git, tip: str, tips: list[str], new: str) -> set[str]:
+    """Paths that differ from this side of a merge, or that only another side changed: keeping ours undoes theirs."""
+    paths = await git.changed_paths(tip, new)
+    for other in tips:
+        if other != tip and await git.succeeds("merge-base", tip, other):
+            fork = await git.text("merge-base", tip, other)
+            paths |= await git.changed_paths(fork, other) - await git.changed_paths(fork, tip)
+    return paths

@@ -56,20 +56,26 @@ class _Publisher:
             raise Refused(422, "a commit with no parent cannot be signed")
         tree, base_tree = (await self.git.text("rev-parse", f"{commit}^{{tree}}", f"{parents[0]}^{{tree}}")).split()
         fields = (await self.git.text("diff-tree", "-r", "-z", "--no-renames", base_tree, tree)).split("\0")[:-1]
-        entries = [await self._entry(change, path) for change, path in zip(fields[::2], fields[1::2], strict=True)]
+        changes = dict(zip(fields[1::2], fields[::2], strict=True))
+        novel = set(changes).intersection(*[await self.git.changed_paths(other, commit) for other in parents[1:]])
+        entries = [await self._entry(change, path, path in novel) for path, change in changes.items()]
         entries.sort(key=lambda entry: entry.get("sha", "") is not None)  # a deletion may make way for a directory
         if entries and await self.post("git/trees", base_tree=base_tree, tree=entries) != tree:
             raise Refused(422, f"GitHub's copy of {commit[:7]} differs from it, so it was not published")
         message = (await self.git.text("cat-file", "commit", commit)).partition("\n\n")[2]
         return await self.post("git/commits", message=message or "(no message)", tree=tree, parents=signed_parents)
 
-    async def _entry(self, change: str, path: str) -> Json:
+    async def _entry(self, change: str, path: str, is_novel: bool) -> Json:
+        """GitHub already has the files that a merge takes from its other side."""
         old_mode, mode, _, blob, _ = change.removeprefix(":").split()
         if mode == DELETED:
             return {"path": path, "mode": old_mode, "type": "commit" if old_mode == SUBMODULE else "blob", "sha": None}
         if mode == SUBMODULE:
             return {"path": path, "mode": mode, "type": "commit", "sha": blob}
-        data, entry = await self.git.output("cat-file", "blob", blob), {"path": path, "mode": mode, "type": "blob"}
+        entry = {"path": path, "mode": mode, "type": "blob"}
+        if not is_novel:
+            return entry | {"sha": blob}
+        data = await self.git.output("cat-file", "blob", blob)
         if 0 < len(data) < LARGEST_INLINE and data.isascii() and b"\0" not in data:
             return entry | {"content": data.decode()}
         return entry | {"sha": await self.post("git/blobs", content=base64.b64encode(data).decode(), encoding="base64")}

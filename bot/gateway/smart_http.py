@@ -32,7 +32,7 @@ def git_routes(bot: Bot) -> list[web.RouteDef]:
 
 def _granted(session: Session, request: web.Request, to_write: bool = False) -> Repository:
     repository = session.state.grant.find(f"{request.match_info['owner']}/{request.match_info['name']}")
-    if repository is None or (to_write and (not repository.writable or session.state.planning)):
+    if repository is None or (to_write and session.state.why_no_push(repository)):
         raise web.HTTPForbidden(text="This session was not granted that.")
     return repository
 

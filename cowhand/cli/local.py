@@ -18,7 +18,8 @@ async def run(task: str | None, address: str | None, resume: str | None, budget:
 
     Example: cowhand run "Fix the rounding in totals" --repo ~/src/shop
     """
-    if not (task and task.strip()) and not resume:
+    task = (task or "").strip()
+    if not task and not resume:
         raise click.UsageError("Give a task, or --resume.")
 
     from cowhand.cli.plain import run_task

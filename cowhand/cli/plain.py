@@ -1,55 +1,130 @@
 """Runs one session on a plain git remote, in this process."""
 
+import asyncio
 import getpass
 import logging
+import re
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import click
 
-from bot.plain_remote import open_remote, start_session
+from bot.plain_remote import configure, open_remote, start_session
 from bot.repository_files import CONFIG_NAMES
 from bot.runtime import Bot
 from bot.service import open_gateway
 from cowhand import events as e
-from cowhand.cli.display import show_turn
+from cowhand.cli.display import show
 from cowhand.cli.support import find_session, open_log
 from cowhand.config import Config
 from cowhand.config_file import parse_config
-from cowhand.log import Log, new_session_id
+from cowhand.errors import Misconfigured
+from cowhand.log import Log, Session, new_session_id
 from cowhand.prompts import prompt
 from cowhand.settings import load_settings
 from cowhand.telemetry import configure_logging
 from cowhand.timeline import one_line, printable
 from worker.service import open_worker
+from worker.workspace.fleet import Fleet
 from worker.workspace.trial import try_config
+
+STOP_SECONDS = 10
+INTERRUPTED = 130
 
 
 async def run_task(task: str | None, address: str | None, resume: str | None, budget: float | None) -> None:
     configure_logging(logging.ERROR)
-    settings, author = load_settings(redis_url=None), getpass.getuser()
-    if budget and budget > settings.max_budget:
-        raise click.UsageError(f"--budget is above COWHAND_MAX_BUDGET, which is {settings.max_budget:g}.")
+    settings = load_settings(redis_url=None, waiting_sandboxes=0)
+    if budget and not budget <= settings.max_budget:
+        raise click.UsageError(f"--budget can be at most COWHAND_MAX_BUDGET, which is {settings.max_budget:g}.")
     async with open_log(settings) as log:
         bot = Bot(settings, log, None)
         earlier = await find_session(log, resume) if resume else None
-        if earlier and earlier.state.repository.id:
-            raise click.ClickException("That session is on GitHub. Comment in its thread to go on.")
-        repository = await open_remote(bot, address or (earlier.state.repository.url if earlier else "."))
-        session_id = earlier.id if earlier else new_session_id()
-        async with open_gateway(bot, "127.0.0.1", 0) as gateway, open_worker(settings, log, [gateway], session_id):
+        if earlier:
+            session_id = earlier.id
+            await _reopen(bot, earlier, address)
+        else:
+            session_id, repository = new_session_id(), await open_remote(bot, address or str(_top_level(Path.cwd())))
+        async with (
+            open_gateway(bot, "127.0.0.1", 0) as gateway,
+            open_worker(settings, log, [gateway], session_id) as worker,
+        ):
             if not earlier:
                 await start_session(bot, session_id, repository, one_line(task or "", 80))
             if task or budget or not earlier or earlier.state.status == "idle":
-                words = task or "Go on."
+                author, words = getpass.getuser(), task or "Go on."
                 text = prompt("task", author=author, text=words)
                 await log.emit_event(session_id, e.UserMessage(author=author, text=text, summary=words, budget=budget))
             try:
-                ending = await show_turn(log, session_id, earlier.position + 1 if earlier else 1)
+                code = await _follow(log, session_id, earlier.position + 1 if earlier else 1)
             finally:
                 await _sum_up(log, session_id)
-    if ending.stop_reason in ("error", "budget_reached", "stopped"):
-        raise click.exceptions.Exit(1)
+            await _clean_up(log, session_id, worker.runtime.fleet)
+    raise click.exceptions.Exit(code)
+
+
+def _top_level(directory: Path) -> Path:
+    directory = directory.resolve()
+    return next((each for each in (directory, *directory.parents) if (each / ".git").exists()), directory)
+
+
+async def _reopen(bot: Bot, session: Session, address: str | None) -> None:
+    state, url = session.state, session.state.repository.url
+    if state.repository.id:
+        raise click.ClickException("That session is on GitHub. Comment in its thread to go on.")
+    try:
+        repository = await open_remote(bot, address or url)
+    except Misconfigured as error:
+        needs_a_password = not address and url.startswith("http")
+        raise Misconfigured(f"{error}" + "\nNo password is kept: give --repo again." * needs_a_password) from None
+    if repository.url != url:
+        raise click.UsageError(f"That session works on {url}, not on {repository.url}.")
+    configured = await configure(bot, state.grant)
+    before = await bot.log.get_latest(session.id, state, e.SessionConfigured)
+    if before and before.model_dump() != configured.model_dump():
+        await bot.log.emit_event(session.id, configured)
+
+
+async def _follow(log: Log, session_id: str, start: int) -> int:
+    """Shows the turn, and returns the exit code. A first Ctrl-C stops the turn in good order."""
+    showing = asyncio.create_task(_show_turn(log, session_id, start))
+    try:
+        ending = await asyncio.shield(showing)
+    except asyncio.CancelledError:
+        await log.emit_event(session_id, e.UserInterrupt(reason="interrupted in the terminal"))
+        with suppress(TimeoutError, asyncio.CancelledError):
+            await asyncio.wait_for(showing, STOP_SECONDS)
+        return INTERRUPTED
+    return int(ending.stop_reason in ("error", "budget_reached", "stopped"))
+
+
+async def _show_turn(log: Log, session_id: str, start: int) -> e.StatusIdle:
+    async for event in log.follow(session_id, start):
+        if isinstance(event, e.SessionError):
+            event = event.model_copy(update={"next_step": _for_a_terminal(event.next_step)})
+        elif isinstance(event, e.StatusIdle):
+            show(event.model_copy(update={"detail": _for_a_terminal(event.detail)}))
+            return event
+        show(event)
+    raise AssertionError("a log has no end")
+
+
+def _for_a_terminal(advice: str) -> str:
+    """What is a comment in a thread is an option here."""
+    advice = re.sub(r"\b([Cc])omment (?=`/cowhand)", lambda said: "Use " if said[1] == "C" else "use ", advice)
+    advice = advice.replace("`/cowhand budget", "`/cowhand --budget")
+    return re.sub(r"`/cowhand(?: retry)?", "`cowhand run --resume SESSION", advice)
+
+
+async def _clean_up(log: Log, session_id: str, fleet: Fleet) -> None:
+    """No worker stays behind to reap the sandbox. It is kept only if it may hold work that no checkpoint does."""
+    state = (await log.get_session(session_id)).state
+    left = await log.get_latest(session_id, state, e.WorkLeft)
+    if state.status == "idle" and not (left and left.problem):
+        for started in state.sandboxes.values():
+            await log.emit_event(session_id, e.SandboxLost(hand=started.hand))
+            await fleet.destroy(started.handle)
 
 
 async def _sum_up(log: Log, session_id: str) -> None:
@@ -65,6 +140,7 @@ async def _sum_up(log: Log, session_id: str) -> None:
 
 async def check_config(directory: Path) -> None:
     configure_logging(logging.ERROR)
+    directory = _top_level(directory)
     files = {f".github/{path.name.lower()}": path for path in directory.glob(".github/*")}
     path = next((files[name] for name in CONFIG_NAMES if name in files), None)
     config = parse_config(path.read_bytes(), str(path)) if path else Config()

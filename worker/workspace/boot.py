@@ -87,14 +87,8 @@ async def _set_environment(sandbox: Sandbox, recipe: Recipe) -> str:
 
 
 async def _set_up(booted: Booted, recipe: Recipe, fleet: Fleet) -> None:
-    sandbox, state = booted.sandbox, booted.sandbox.session.state
-    rewrites = [
-        f"{remote_of(each).removesuffix('.git')} {address}{each.name}"
-        for each in state.grant.repositories
-        if each.submodule
-        for address in _spellings(each.url.removesuffix(".git").removesuffix(each.name))
-    ]
-    _must(await sandbox.script("clone", state.repository, REWRITES="\n".join(rewrites)))
+    sandbox = booted.sandbox
+    await _clone(sandbox, sandbox.session.state.repository)
     for command in recipe.setup:
         result = await sandbox.run(command, timeout=SETUP_SECONDS)
         if result.exit_code:
@@ -113,16 +107,17 @@ async def _set_up(booted: Booted, recipe: Recipe, fleet: Fleet) -> None:
     await sandbox.connect()
 
 
-def _spellings(site: str) -> list[str]:
-    host = urlsplit(site).hostname
-    return [site, f"git@{host}:", f"ssh://git@{host}/"]
+async def _clone(sandbox: Sandbox, repository: Repository) -> None:
+    others = sandbox.session.state.grant.repositories[1:]
+    granted = [f"{urlsplit(each.url).hostname}/{each.name} {remote_of(each)}" for each in others]
+    _must(await sandbox.script("clone", repository, GRANTED="\n".join(granted)))
 
 
 async def _check_out(booted: Booted, recipe: Recipe, repository: Repository, commit: str | None) -> None:
     state = booted.sandbox.session.state
     is_own = repository == state.repository
     if not is_own:
-        _must(await booted.sandbox.script("clone", repository, REWRITES=""))
+        await _clone(booted.sandbox, repository)
     result = await booted.sandbox.script(
         "checkout",
         repository,

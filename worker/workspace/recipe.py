@@ -10,6 +10,7 @@ from cachetools import LRUCache
 
 from cowhand.service import trusted_certificates
 from worker.environment import Environment, files_to_read, infer
+from worker.indexes import usable_indexes
 from worker.session import LeasedSession
 from worker.workspace.sandbox import PROXY
 
@@ -48,8 +49,9 @@ async def recipe_for(session: LeasedSession, has_images: bool) -> Recipe:
     env |= (inferred.env if is_inferred else {}) | settings.sandbox_env | config.env
 
     image = settings.sandbox_image or config.image or inferred.image
-    submodules = [each.key for each in state.grant.repositories if each.submodule]
-    inputs = [repository.key, repository.name, image, setup, env, inferred.lock_digest, submodules, certificates]
+    # Setup can read all that is granted, so a snapshot is only for sessions that are granted the same.
+    granted = [(each.key, each.name) for each in state.grant.repositories]
+    inputs = [granted, image, setup, env, inferred.lock_digest, certificates, await usable_indexes(session)]
     return Recipe(
         key=hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:32],
         image=image,

@@ -11,7 +11,11 @@ from aiohttp import web
 
 from cowhand import events as e
 from cowhand.grant import Repository
+from cowhand.service import tls_context
 from worker.egress import EgressProxy, Policy
+from worker.egress_policy import ASK_A_WRITER
+from worker.indexes import forward_to_index
+from worker.remote.provider import RemoteProvider
 from worker.sandbox.link import CommandResult, Link
 from worker.sandbox.provider import WORKSPACE, Provider
 from worker.session import LeasedSession
@@ -35,6 +39,12 @@ def remote_of(repository: Repository) -> str:
     return f"{ORIGIN}/git/{repository.name}.git"
 
 
+def how_to_allow(repository: Repository, host: str = "{host}") -> str:
+    if repository.id is None:
+        return f"To open it, list {host} under `network` in .github/cowhand.yml"
+    return ASK_A_WRITER.format(host=host)
+
+
 @cache
 def _script(name: str) -> str:
     return (files("worker.workspace") / "scripts" / f"{name}.sh").read_text()
@@ -56,8 +66,17 @@ class Sandbox:
         async def serve_origin(connection: socket.socket) -> None:
             await asyncio.get_running_loop().connect_accepted_socket(origin, connection)
 
-        services = {ORIGIN_PORT: serve_origin, PROXY_PORT: EgressProxy(self._policy, self._blocked).serve}
-        self.link = await Link.open(await self.provider.connect(self.handle), self.session.lease.epoch, services)
+        proxy = EgressProxy(self._policy, self._blocked, tls=tls_context(self.session.settings.ca_file))
+
+        async def serve_proxy(connection: socket.socket) -> None:
+            if isinstance(self.provider, RemoteProvider):  # its traffic leaves from its own network
+                await self.provider.egress(connection, self._policy(), self._blocked)
+            else:
+                await proxy.serve(connection)
+
+        services = {ORIGIN_PORT: serve_origin, PROXY_PORT: serve_proxy}
+        epoch = self.session.state.epoch_base + self.session.lease.epoch
+        self.link = await Link.open(await self.provider.connect(self.handle), epoch, services)
 
     async def run(self, command: str, *, call_id: str | None = None, timeout: float = 600) -> CommandResult:
         return await self.link.run(command, call_id=call_id, cwd=self.directory, env=self.env, timeout=timeout)
@@ -75,6 +94,8 @@ class Sandbox:
         return await self.link.run(_script(name), env=env | arguments, timeout=1800)
 
     async def _forward(self, request: web.BaseRequest) -> web.StreamResponse:
+        if request.raw_path.startswith("/index/"):
+            return await forward_to_index(self.session, request)
         route = GIT_ROUTE.fullmatch(request.raw_path)
         repository = self.session.state.grant.find(route["name"]) if route else None
         if route is None or repository is None:
@@ -85,7 +106,8 @@ class Sandbox:
     def _policy(self) -> Policy:
         state = self.session.state
         hosts = [*state.config.network, *state.allowed_hosts]
-        return Policy(hosts, any_public=self._in_setup, private=self.session.settings.private_hosts)
+        private, advice = self.session.settings.private_hosts, how_to_allow(state.repository)
+        return Policy(hosts, any_public=self._in_setup, private=private, advice=advice)
 
     async def _blocked(self, host: str) -> None:
         known = self.session.state.blocked_hosts

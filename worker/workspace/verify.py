@@ -15,11 +15,14 @@ VERIFY_SECONDS = 1800
 async def verify(session: LeasedSession) -> None:
     state = session.state
     push = state.pushes.get(state.repository.name)
-    if state.config.verify and push and not (state.verified and state.verified.commit == push.commit):
-        try:
-            await session.emit(await _run(session, push.commit))
-        except SandboxGone as error:
-            raise Failure("sandbox", "The sandbox kept dying under the `verify` commands.") from error
+    if not (state.config.verify and push) or (state.verified and state.verified.commit == push.commit):
+        return
+    if (pull := state.pulls.get(push.repository)) and pull.state == "merged" and pull.head == push.commit:
+        return  # too late to matter, and the commit may have gone with its branch
+    try:
+        await session.emit(await _run(session, push.commit))
+    except SandboxGone as error:
+        raise Failure("sandbox", "The sandbox kept dying under the `verify` commands.") from error
 
 
 @retry(retry=retry_if_exception_type(SandboxGone), stop=stop_after_attempt(3), reraise=True)
@@ -27,12 +30,13 @@ async def _run(session: LeasedSession, commit: str) -> e.Verified:
     fleet = session.runtime.fleet
     booted = await boot(session, fleet, commit)
     try:
-        await start_services(booted)
+        has_started = await start_services(booted)
         checks, failures = await run_checks(booted.sandbox)
     finally:
         await booted.sandbox.link.close()
         fleet.destroy_soon(booted.sandbox.handle)
-    return e.Verified(commit=commit, checks=checks, output="\n\n".join(failures))
+    causes = booted.notes if failures and (booted.setup_failed or not has_started) else []
+    return e.Verified(commit=commit, checks=checks, output="\n\n".join([*causes, *failures]))
 
 
 async def run_checks(sandbox: Sandbox) -> tuple[list[e.Check], list[str]]:

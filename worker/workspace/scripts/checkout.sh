@@ -18,6 +18,8 @@ else
   git config "branch.$BRANCH.remote" origin
   git config "branch.$BRANCH.merge" "refs/heads/$BRANCH"
 fi
+# The snapshot's copy of it may be days old.
+git update-ref "refs/heads/$DEFAULT_BRANCH" "refs/remotes/origin/$DEFAULT_BRANCH"
 
 if [ -n "$SIGN_OFF" ]; then
   cat >.git/hooks/commit-msg <<'HOOK'
@@ -29,8 +31,9 @@ HOOK
 fi
 
 if [ -f .gitmodules ]; then
-  git submodule --quiet update --init --recursive >/dev/null 2>&1 || true
-  git config --file .gitmodules --get-regexp '\.path$' | while read -r _ path; do
+  # One at a time, since git stops at the first that it cannot clone.
+  git config --null --file .gitmodules --get-regexp '\.path$' | while IFS=$'\n' read -r -d '' _ path; do
+    git submodule --quiet update --init --recursive -- "$path" </dev/null >/dev/null 2>&1 || true
     [ -n "$(ls -A -- "$path" 2>/dev/null | grep -vxF .git)" ] ||
       echo "The submodule $path is empty: this session may not read it, or it could not be fetched."
   done
@@ -38,7 +41,7 @@ fi
 if git grep -q filter=lfs -- ':(glob)**/.gitattributes'; then
   if ! git lfs version >/dev/null 2>&1; then
     echo "This sandbox has no git-lfs, so LFS files are only pointers. Do not change them."
-  elif ! GIT_LFS_SKIP_SMUDGE=0 git lfs pull >/dev/null 2>&1; then
+  elif ! { git lfs install --local --force && GIT_LFS_SKIP_SMUDGE=0 git lfs pull; } >/dev/null 2>&1; then
     echo "Some LFS files could not be fetched, and are only pointers."
   fi
 fi
