@@ -127,7 +127,7 @@ def _bot_name(login: str) -> str:
 
 async def _latest_that_fit(entries: list[Entry]) -> list[tuple[Entry, str]]:
     texts, length, source_length = [], 0, 0
-    for entry in reversed(sorted(entries, key=lambda entry: entry.comment.written)):
+    for entry in sorted(entries, key=lambda entry: (entry.comment.written, entry.comment.id), reverse=True):
         if (source_length := source_length + len(entry.comment.body)) > MOST_PARSED:
             break
         text = await entry.text()

@@ -30,6 +30,7 @@ class Repository(Identified):
     private: bool = True
     default_branch: str = ""
     archived: bool = False
+    pushed_at: datetime | None = None
 
 
 class Label(BaseModel):

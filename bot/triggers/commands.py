@@ -15,6 +15,7 @@ from bot.outbox import take_turn
 from bot.posts import post
 from bot.prompts import prompt
 from bot.runtime import Bot
+from bot.steering import approval_for
 from bot.text.aside import parsed
 from bot.text.commands import Command, parse_command
 from bot.triggers.call import Call
@@ -129,17 +130,11 @@ async def _allow(bot: Bot, request: Request, typed: str) -> None:
 
 
 async def _approve(bot: Bot, request: Request, session: Session) -> None:
-    state, call = session.state, request.call
-    conflicted = [pull for pull in state.pulls.values() if pull.waiting_for == "leave_to_merge"]
-    if not (state.held or state.held_calls or state.planning):
-        if conflicted:
-            return await request.send(prompt("standing", kind="approve_merge", base=conflicted[0].base))
-        return await call.reply(bot, "nothing_to_approve")
-    if not await _was_shown(bot, session, call.at):
-        return await call.reply(bot, "not_shown_yet")
-    commits, calls = list(state.held.values()), list(state.held_calls)
-    words = prompt("standing", kind="approve", commits=commits, calls=calls, plan=state.planning)
-    await request.send(words, approves=[*commits, *calls])
+    if not (approval := approval_for(session.state)):
+        return await request.call.reply(bot, "nothing_to_approve")
+    if "approves" in approval.effects and not await _was_shown(bot, session, request.call.at):
+        return await request.call.reply(bot, "not_shown_yet")
+    await request.send(approval.words, **approval.effects)
 
 
 async def _was_shown(bot: Bot, session: Session, at: float) -> bool:

@@ -40,10 +40,13 @@ async def installations(bot: Bot) -> list[Json]:
     return [each async for each in bot.github.api.getiter("/app/installations?per_page=100")]
 
 
-async def _label_everything(bot: Bot, installation: int) -> None:
+async def label_everything(bot: Bot, installation: int) -> None:
     for repository in await repositories_of(bot, installation):
         job = CreateLabel(installation=installation, repository=repository.id, urgent=False)
         await bot.jobs.add(f"label/{installation}/{repository.id}", job)
+
+
+_label_everything = label_everything
 
 
 class Survey(Job, kind="survey"):
@@ -51,7 +54,7 @@ class Survey(Job, kind="survey"):
 
     async def run(self, bot: Bot, attempt: Attempt) -> None:
         for installation in await installations(bot):
-            await _label_everything(bot, installation["id"])
+            await label_everything(bot, installation["id"])
 
 
 async def _stop_sessions(bot: Bot, pattern: str, reason: str, waiting_too: bool = False) -> None:
@@ -72,7 +75,7 @@ class InstallationChanged(Delivery, kind="installation"):
             return await _stop_sessions(bot, f"{installation}/%", "the App was removed or suspended")
         for repository in self.repositories_removed:
             await _stop_sessions(bot, f"{installation}/{repository.id}", "the App lost this repository")
-        await _label_everything(bot, installation)
+        await label_everything(bot, installation)
 
 
 class RepositoryChanged(Delivery, kind="repository"):
@@ -86,4 +89,4 @@ class RepositoryChanged(Delivery, kind="repository"):
         if self.action in ("transferred", "archived", "deleted"):
             await _stop_sessions(bot, f"%/{self.repository.id}", f"the repository was {self.action}")
         if self.action in ("created", "transferred", "unarchived"):
-            await _label_everything(bot, self.installation.id)
+            await label_everything(bot, self.installation.id)

@@ -159,7 +159,6 @@ class Request:
             text=text,
             summary=(typed or standing)[:500],
             images=images,
-            unread_images=len(unread),
             unread_image_urls=[url[:300] for url in unread[:20]],
             thread=call.issue.number,
             shown=reading.shown,

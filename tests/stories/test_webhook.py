@@ -4,6 +4,7 @@ import hashlib
 import hmac
 import json
 import os
+import re
 import sys
 import uuid
 from urllib.parse import urlencode
@@ -93,20 +94,21 @@ async def test_with_no_secret_it_does_not_start(start):
 
 async def test_recorded_payloads_are_taken_to_the_end_of_their_jobs(world, shared):
     await world.maintainer.open_issue("One")
-    paths, stored = sorted((shared / "webhooks").glob("*/*.json")), set()
+    paths, stored, elsewhere = sorted((shared / "webhooks").glob("*/*.json")), set(), set()
     for path in paths:
         event, payload = path.parent.name, json.loads(path.read_bytes())
         installed = payload | {"installation": {"id": world.repo.installation_id}}
         ours = installed | {"repository": (payload.get("repository") or {}) | {"id": world.repo.id}}
         for each in (payload, installed, ours):
-            status, outcome = await deliver(world, event, each)
+            guid = str(uuid.uuid4())
+            status, outcome = await deliver(world, event, each, {"X-GitHub-Delivery": guid})
             assert status == 202, (path, outcome)
             stored |= {event} if outcome == "stored" else set()
+            elsewhere |= set() if each is ours else {f"delivery/{guid}"}
     await world.quiet()
 
     assert stored == EVENTS.keys() & {path.parent.name for path in paths}
     for row in await deliveries(world):
-        # GitHub refuses a token for a repository that the installation does not have.
-        is_elsewhere = json.loads(row.payload).get("repository", {}).get("id") != world.repo.id
-        assert row.result == "{}" or (is_elsewhere and "GitHub answered 422" in row.result), row
+        # GitHub refuses a token for an installation or a repository that the App does not have.
+        assert row.result == "{}" or (row.key in elsewhere and re.search("answered (404|422)", row.result)), row
     assert world.model.requests == []

@@ -15,5 +15,5 @@ def seconds(text):
 
 @pytest.mark.parametrize("unit", ["> ", "- ", "<!--", '<a b="', "<b hidden>", "@cowhand ", "`a``", " ", "_", "[^"])
 def test_time_grows_in_step_with_length(unit):
-    short, long = (seconds(unit * (size // len(unit)) + "@a") for size in (1024, 8192))
+    short, long = (min(seconds(unit * (size // len(unit)) + "@cowhand") for _ in range(2)) for size in (1024, 8192))
     assert long < 24 * short + 0.05
