@@ -139,5 +139,7 @@ class Reports(BaseModel):
             self.current = Report(
                 position=event.position, pulls=dict(last.pulls), planning=last.planning, untested=last.untested
             )
+            was_cut_short = last.ending is not None and last.ending.stop_reason != "end_turn"
+            self.current.delivers = last.delivers and was_cut_short and bool(last.pulls)  # this one finishes the job
         elif isinstance(event, e.SystemMessage) and not last.delivers and self.earlier:
             self.current = self.earlier.pop()
