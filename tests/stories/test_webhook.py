@@ -109,6 +109,7 @@ async def test_recorded_payloads_are_taken_to_the_end_of_their_jobs(world, share
 
     assert stored == EVENTS.keys() & {path.parent.name for path in paths}
     for row in await deliveries(world):
-        # GitHub refuses a token for an installation or a repository that the App does not have.
-        assert row.result == "{}" or (row.key in elsewhere and re.search("answered (404|422)", row.result)), row
+        # The stand-in has neither the recorded installations and repositories, nor the recorded reviews.
+        is_missing = row.key in elsewhere or row.kind.startswith("pull_request_review")
+        assert row.result == "{}" or (is_missing and re.search("answered (404|422)", row.result)), row
     assert world.model.requests == []
