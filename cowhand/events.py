@@ -56,6 +56,8 @@ class SessionCreated(Event, type="session.created"):
     harness: str = "default"
     thread: int | None = None  # the issue or pull request
     is_pull_request: bool = False
+    environment: str = "default"  # this and the next are the Sessions API's to echo
+    metadata: dict[str, str] = {}
     ancestors: list[str] = []  # the sessions that delegated to this one, its parent last
 
 
@@ -71,6 +73,7 @@ class SessionForked(Event, type="session.forked"):
 
     source: str
     branch: str
+    model: str | None = None
 
 
 class Image(BaseModel):
@@ -83,7 +86,6 @@ class UserMessage(Input, type="user.message"):
     text: str  # as the model reads it
     summary: str = ""  # the person's own words
     images: list[Image] = []
-    unread_images: int = 0
     unread_image_urls: list[str] = []
     thread: int | None = None
     shown: dict[str, int] = {}  # each list of comments, and the last id of it that has been quoted

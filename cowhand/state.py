@@ -37,6 +37,7 @@ class State(BaseModel):
     epoch_base: int = 0  # added to a lease's epoch, so that a borrowed sandbox sees it as newer
     children: dict[str, list[str]] = {}  # those at work, and the hands that each has borrowed
     forked_from: str | None = None  # a branch
+    forked_model: str | None = None
     pushes: dict[str, e.Push] = {}
     verified: e.Verified | None = None
     pulls: dict[str, e.Pull] = {}
@@ -94,7 +95,8 @@ class State(BaseModel):
                 self.grant, self.config = event.grant, event.config
             case e.SessionForked():
                 self.sandboxes, self.pushes, self.pulls, self.verified = {}, {}, {}, None
-                self.forked_from, self.children, self.approved = event.branch, {}, []
+                self.children, self.approved, self.allowed_hosts, self.budget_override = {}, [], [], None
+                self.forked_from, self.forked_model = event.branch, event.model or self.forked_model
             case e.UserMessage():
                 self._hear(event)
             case e.UserInterrupt():

@@ -7,7 +7,6 @@ from pydantic import BaseModel, Field, ValidationError
 
 from cowhand.errors import ToolError
 
-
 DEFAULT_HAND = "sandbox"
 
 

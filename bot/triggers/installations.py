@@ -46,9 +46,6 @@ async def label_everything(bot: Bot, installation: int) -> None:
         await bot.jobs.add(f"label/{installation}/{repository.id}", job)
 
 
-_label_everything = label_everything
-
-
 class Survey(Job, kind="survey"):
     """For installations made while no bot was running."""
 

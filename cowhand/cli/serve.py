@@ -1,5 +1,7 @@
 """The commands that keep running."""
 
+from contextlib import suppress
+
 import click
 
 from cowhand.cli.support import asynchronous, open_log
@@ -18,19 +20,25 @@ async def _serve_forever(**addresses: str) -> None:
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
     logger.info("ready", **addresses)
-    await asyncio.Event().wait()
+    with suppress(asyncio.CancelledError):  # a signal is how a server is meant to end
+        await asyncio.Event().wait()
 
 
 @click.command()
 @asynchronous
 async def up() -> None:
-    """Run a bot and a worker in one process."""
+    """Run a bot and a worker in one process. The first time, this sets up the GitHub App."""
     from cowhand.cli.stack import open_stack
     from cowhand.settings import load_settings
     from cowhand.telemetry import configure_logging
 
     configure_logging()
     settings = load_settings()
+    if not (settings.app_id or settings.private_key_file or settings.webhook_secret):
+        from cowhand.cli.first_run import set_up
+
+        await set_up(settings)
+        settings = load_settings()
     async with open_log(settings) as log, open_stack(settings, log) as stack:
         await _serve_forever(url=stack.url, gateway=stack.gateway)
 

@@ -1,5 +1,5 @@
 from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from functools import wraps
 from typing import TYPE_CHECKING, Any, ParamSpec
 
@@ -26,11 +26,12 @@ def asynchronous(command: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P,
             task = asyncio.ensure_future(command(*arguments, **options))
             for each in (signal.SIGTERM, signal.SIGINT):
                 asyncio.get_running_loop().add_signal_handler(each, task.cancel)
-            with suppress(asyncio.CancelledError):
-                await task
+            await task
 
         try:
             asyncio.run(until_signalled())
+        except asyncio.CancelledError:
+            raise click.exceptions.Exit(130) from None
         except (Misconfigured, ToolError) as error:
             raise click.ClickException(str(error)) from None
 

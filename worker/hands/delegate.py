@@ -88,7 +88,9 @@ class DelegateHand(RepeatableHand):
                 }
             )
             text = prompt("task", author="the agent that delegated this", text=wanted.task)
-            task = e.UserMessage(author=state.requester, text=text, summary=wanted.task[:500], sent_at=state.requested_at)
+            task = e.UserMessage(
+                author=state.requester, text=text, summary=wanted.task[:500], sent_at=state.requested_at
+            )
             part = configured.model_copy(update={"config": config})
             started.append(family.start_child(connection, session.id, call.id, part, task, sorted(set(wanted.hands))))
         return started

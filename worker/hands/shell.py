@@ -59,8 +59,7 @@ class ShellHand(Hand):
             if hand != DEFAULT_HAND:
                 no_spares = session.settings.model_copy(update={"waiting_sandboxes": 0})
                 fleet = Fleet(RemoteProvider(session, hand), session.log.database, no_spares)
-            self._workspaces[hand] = Workspace(session, hand)
-            self._workspaces[hand].fleet = fleet
+            self._workspaces[hand] = Workspace(session, hand, fleet)
         return self._workspaces[hand]
 
     async def execute(self, name: str, input: e.Json) -> str:

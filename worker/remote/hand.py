@@ -81,7 +81,9 @@ class RemoteHand:
             case {"operation": "describe"}:
                 return await line.send_json({"result": provider.name})
             case {"operation": "provision", "image": str(image), "snapshot": snapshot}:
-                resources = replace(limits(self.settings), image=self.settings.sandbox_image or image, snapshot=snapshot)
+                resources = replace(
+                    limits(self.settings), image=self.settings.sandbox_image or image, snapshot=snapshot
+                )
                 work: Any = provider.provision(resources)
             case {"operation": "destroy", "handle": str(handle)}:
                 work = provider.destroy(handle)
@@ -116,7 +118,10 @@ class RemoteHand:
         existing = await self.provider.sandboxes()
         self._last_used = {handle: self._last_used.get(handle, time.time()) for handle in existing}
         for handle in existing:
-            if handle not in self._connected and time.time() - self._last_used[handle] > self.settings.sandbox_idle_seconds:
+            if (
+                handle not in self._connected
+                and time.time() - self._last_used[handle] > self.settings.sandbox_idle_seconds
+            ):
                 await self.provider.destroy(handle)
         await prune_snapshots(self.provider, self.settings)
 

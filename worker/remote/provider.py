@@ -42,7 +42,9 @@ class RemoteProvider:
         task.add_done_callback(_splices.discard)
         return stream
 
-    async def egress(self, connection: socket.socket, policy: Policy, blocked: Callable[[str], Awaitable[None]]) -> None:
+    async def egress(
+        self, connection: socket.socket, policy: Policy, blocked: Callable[[str], Awaitable[None]]
+    ) -> None:
         """The sandbox's way out is on the hand's network, under the hand's own list of private hosts."""
 
         async def on_text(host: str) -> None:

@@ -1,0 +1,122 @@
+"""A backup is a tar file: the database as one SQLite file, whatever it runs on, and the keys."""
+
+import json
+import os
+import shutil
+import tarfile
+import tempfile
+from pathlib import Path
+
+from pydantic import SecretStr
+from sqlalchemy import Connection, Engine, delete, func, insert, select, update
+
+from cowhand import facts, schema
+from cowhand.database import open_database
+from cowhand.errors import Misconfigured
+from cowhand.keys import store_app, write_private
+from cowhand.settings import APP_FILE, KEY_FILE, MODEL_FILE, Settings
+
+DATABASE, APP, VAULT_KEY = "cowhand.db", "app.json", "vault.key"
+MEMBERS = (DATABASE, APP, KEY_FILE, VAULT_KEY, MODEL_FILE)
+APP_SETTINGS = ("github_url", "github_api_url", "app_id", "webhook_secret", "client_id", "client_secret")
+SNAPSHOT = {"sqlite": "BEGIN", "postgresql": "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"}
+# These describe processes and containers, which a restore does not bring back.
+PASSING = (schema.sandboxes, schema.workers)
+
+
+def _begin(connection: Connection) -> None:
+    connection.exec_driver_sql(SNAPSHOT[connection.dialect.name])
+    if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
+
+
+def _copy(source: Engine, target: Connection) -> int:
+    """As of one moment, while the source goes on being written. Returns the number of sessions."""
+    with source.connect() as reading:
+        _begin(reading)
+        for table in [each for each in schema.metadata.sorted_tables if each not in PASSING]:
+            target.execute(delete(table))
+            size = 1 if table is schema.checkpoints else 200
+            for rows in reading.execute(select(table).execution_options(yield_per=size)).mappings().partitions():
+                target.execute(insert(table), list(map(dict, rows)))
+    return target.scalar(select(func.count()).select_from(schema.sessions)) or 0
+
+
+def _key_files(settings: Settings) -> dict[str, Path | None]:
+    vault_key = settings.vault_key_file or settings.home / VAULT_KEY
+    return {KEY_FILE: settings.private_key_file, VAULT_KEY: vault_key, MODEL_FILE: settings.home / MODEL_FILE}
+
+
+async def back_up(settings: Settings, destination: Path) -> int:
+    with tempfile.TemporaryDirectory(dir=destination.parent) as scratch:
+        directory = Path(scratch)
+        async with (
+            open_database(settings.database) as source,
+            open_database(f"sqlite:///{directory / DATABASE}") as copy,
+        ):
+            count = await copy.write(lambda connection: _copy(source.engine, connection))
+        values = {name: getattr(settings, name) for name in APP_SETTINGS}
+        (directory / APP).write_text(json.dumps(values, default=SecretStr.get_secret_value))
+        for name, path in _key_files(settings).items():
+            if path and path.exists():
+                shutil.copyfile(path, directory / name)
+        (packed := directory / "backup.tar").touch(0o600)
+        with packed.open("wb") as file:
+            with tarfile.open(fileobj=file, mode="w:gz", compresslevel=1) as archive:
+                for name in [name for name in MEMBERS if (directory / name).exists()]:
+                    archive.add(directory / name, name)
+            file.flush()
+            os.fsync(file.fileno())
+        packed.replace(destination)
+    return count
+
+
+async def restore(settings: Settings, backup: Path) -> int:
+    vault_key = settings.vault_key_file or settings.home / VAULT_KEY
+    with tempfile.TemporaryDirectory(dir=settings.home) as scratch:
+        directory = Path(scratch)
+        _unpack(backup, directory)
+        files = {settings.home / MODEL_FILE: directory / MODEL_FILE, vault_key: directory / VAULT_KEY}
+        keys = {target: file.read_bytes() for target, file in files.items() if file.exists()}
+        differing = [path for path, data in keys.items() if path.exists() and path.read_bytes() != data]
+        if differing or (settings.home / APP_FILE).exists():
+            raise Misconfigured(f"{[*differing, settings.home / APP_FILE][0]} exists. Restore into an empty home.")
+        async with (
+            open_database(f"sqlite:///{directory / DATABASE}") as source,
+            open_database(settings.database) as target,
+        ):
+            count = await target.write(lambda connection: _fill(source.engine, connection))
+        for path, data in keys.items():
+            write_private(path, data)
+        if (directory / KEY_FILE).exists():
+            store_app(settings.home, (directory / KEY_FILE).read_bytes(), json.loads((directory / APP).read_text()))
+    return count
+
+
+def _unpack(backup: Path, directory: Path) -> None:
+    try:
+        with tarfile.open(backup) as archive:
+            for member in archive:
+                if member.name in MEMBERS and member.isfile() and (content := archive.extractfile(member)):
+                    with (directory / member.name).open("wb") as file:
+                        shutil.copyfileobj(content, file)
+    except (tarfile.TarError, EOFError, OSError) as error:
+        raise Misconfigured(f"{backup} is not a whole Cowhand backup: {str(error).splitlines()[0]}") from None
+    if not (directory / DATABASE).exists() or not (directory / APP).exists():
+        raise Misconfigured(f"{backup} is not a Cowhand backup.")
+
+
+def _fill(source: Engine, connection: Connection) -> int:
+    if any(connection.execute(select(table).limit(1)).first() for table in (schema.sessions, schema.vault)):
+        raise Misconfigured("This database is in use already. Restore into an empty one.")
+    if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
+    count = _copy(source, connection)
+    connection.execute(update(schema.sessions).values(lease_until=0, token_hash=None, draft=None))
+    # Any of these may have run since the backup, so each has to look for what it would post.
+    pending = update(schema.jobs).where(schema.jobs.c.due_at.is_not(None))
+    connection.execute(pending.values(attempts=1, lease=None, lease_until=0))
+    # With a new id it leaves alone the sandboxes of the deployment that it came from.
+    for name, value in {"deployment": None, facts.PAUSED: "yes"}.items():
+        facts.put(connection, name, value)
+    return count

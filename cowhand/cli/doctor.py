@@ -1,0 +1,85 @@
+"""Runs every check, from this machine, with this shell's settings."""
+
+import logging
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack
+
+import click
+from redis.exceptions import RedisError
+
+from bot.diagnosis import check_git, check_health, examine_github
+from bot.gateway.git import Git
+from bot.github.app import GitHubApp
+from bot.runtime import Bot
+from cowhand import facts
+from cowhand.cli.live import try_live
+from cowhand.cli.support import open_log
+from cowhand.diagnosis import Finding, examine
+from cowhand.errors import Misconfigured
+from cowhand.log import Log
+from cowhand.queue_arq import ArqDoorbell
+from cowhand.service import outbound_http
+from cowhand.settings import Settings, load_settings
+from cowhand.telemetry import configure_logging
+from cowhand.timeline import printable
+from worker.diagnosis import check_model, check_sandbox
+
+
+async def run_doctor(live: str | None) -> None:
+    configure_logging(logging.ERROR)
+    settings = load_settings()
+    problems = await _show(_examine(settings))
+    if live and not problems:
+        problems = await _show(try_live(settings, live))
+    if problems:
+        raise click.ClickException(f"{problems} of the checks failed.")
+
+
+async def _show(findings: AsyncIterator[Finding]) -> int:
+    problems = 0
+    async for finding in findings:
+        verdict = click.style("ok  ", fg="green") if finding.is_well else click.style("FAIL", fg="red")
+        click.echo(f"{verdict} {finding.name:<14} {printable(finding.text)}")
+        problems += not finding.is_well
+    return problems
+
+
+async def _examine(settings: Settings) -> AsyncIterator[Finding]:
+    yield await examine("git", check_git(Git(settings.home)))
+    yield await examine("model", check_model(settings))
+    async with AsyncExitStack() as stack:
+        http = await stack.enter_async_context(outbound_http(settings))
+        try:
+            log = await stack.enter_async_context(open_log(settings))
+        except Misconfigured as error:
+            yield Finding("database", str(error), is_well=False)
+            return
+        yield Finding("database", f"{log.database.engine.dialect.name}, with the current schema")
+        yield await examine("spending", _check_not_paused(log))
+        recorded = await log.database.read(lambda c: facts.get(c, "provider"))
+        yield await examine("sandbox", check_sandbox(settings, recorded))
+        if isinstance(log.doorbell, ArqDoorbell):
+            yield await examine("Redis", _check_redis(log.doorbell))
+        for url in settings.gateway_url if "gateway_url" in settings.model_fields_set else ():
+            yield await examine("gateway", check_health(http, url, "Start `cowhand bot`, or mend COWHAND_GATEWAY_URL."))
+        try:
+            bot = Bot(settings, log, GitHubApp(settings, http))
+        except Misconfigured as error:
+            yield Finding("GitHub App", f"{error} `cowhand up` registers an App if there is none.", is_well=False)
+            return
+        async for finding in examine_github(bot):
+            yield finding
+
+
+async def _check_not_paused(log: Log) -> str:
+    if await log.database.read(lambda c: facts.get(c, facts.PAUSED)):
+        raise Misconfigured("Spending is paused. Run `cowhand resume`.")
+    return "not paused"
+
+
+async def _check_redis(doorbell: ArqDoorbell) -> str:
+    try:
+        await doorbell.redis.ping()
+    except RedisError as error:
+        raise Misconfigured(f"{type(error).__name__}. Start Redis, or mend COWHAND_REDIS_URL.") from None
+    return "answers"

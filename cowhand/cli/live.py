@@ -1,0 +1,110 @@
+"""`cowhand doctor --live`: a scratch issue, taken to a pull request with the real keys, and cleaned up.
+
+It runs in a home of its own and listens to nothing, so it cannot act on any other issue.
+"""
+
+import asyncio
+import secrets
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from bot.github.app import Repo
+from bot.github.errors import Refused, Unavailable
+from bot.runtime import Bot
+from bot.schedule import OpenOwnIssue
+from bot.service import open_bot, open_gateway
+from bot.triggers.call import Place
+from cowhand import events as e
+from cowhand.cli.support import open_log
+from cowhand.diagnosis import Finding
+from cowhand.log import Session
+from cowhand.prompts import prompt
+from cowhand.settings import Settings
+from cowhand.timeline import gist, one_line
+from worker.service import open_worker
+
+BUDGET = 1
+STEPS = {
+    e.AgentMessage: "model",
+    e.SandboxStarted: "sandbox",
+    e.Pushed: "push",
+    e.PullChanged: "pull request",
+}
+
+
+async def try_live(settings: Settings, name: str) -> AsyncIterator[Finding]:
+    async with AsyncExitStack() as stack:
+        home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cowhand-live-")))
+        apart = {"home": home, "database_url": None, "redis_url": None, "waiting_sandboxes": 0, "hold": "never"}
+        settings = settings.model_copy(update=apart | {"budget": BUDGET, "max_budget": BUDGET})
+        log = await stack.enter_async_context(open_log(settings))
+        bot = await stack.enter_async_context(open_bot(settings, log, listens=False))
+        try:
+            installation = await bot.github.api.getitem(f"/repos/{name}/installation")
+            repo = await bot.github.sibling(installation["id"], name.partition("/")[2])
+        except Refused:
+            repo = None
+        if repo is None:
+            yield Finding("repository", f"The App is not installed on {name}. Give it as OWNER/REPO.", is_well=False)
+            return
+        gateway = await stack.enter_async_context(open_gateway(bot, "127.0.0.1", 0))
+        task = prompt("live_check", file=f"cowhand-check-{secrets.token_hex(3)}.txt")
+        await bot.jobs.add("live", OpenOwnIssue(**repo.address, title="Cowhand's live check", prompt=task))
+        opened = await bot.jobs.wait_for("live", 120) or {"error": "GitHub did not answer."}
+        if "error" in opened:
+            yield Finding("issue", opened["error"], is_well=False)
+            return
+        yield Finding("issue", f"opened {name}#{opened['number']}")
+        place = Place(repo.installation, repo.id, opened["number"])
+        try:
+            async with open_worker(settings, log, [gateway]) as worker:
+                try:
+                    async for finding in _follow(bot, repo, place):
+                        yield finding
+                finally:
+                    await worker.runtime.fleet.clear()
+        finally:
+            cleaned = await _clean_up(repo, place.number, await place.sessions(bot))
+        yield cleaned
+
+
+async def _follow(bot: Bot, repo: Repo, place: Place) -> AsyncIterator[Finding]:
+    if not (sessions := await place.sessions(bot)):
+        yield Finding("session", "None was started. The repository is empty, or its config has a mistake.", False)
+        return
+    steps = dict(STEPS)
+    async for event in bot.log.follow(sessions[0].id):
+        if step := steps.pop(type(event), None):
+            yield Finding(step, one_line(gist(event)) or "answered")
+        if isinstance(event, e.SessionError | e.PushRefused) or getattr(event, "is_outage", False):
+            yield Finding("session", one_line(gist(event), 400), is_well=False)
+        if isinstance(event, e.StatusIdle | e.StatusRescheduled):
+            break
+    for step in steps.values():
+        yield Finding(step, "The session ended without this step.", is_well=False)
+    for _ in range(60):
+        if any(
+            "cowhand log" in each["body"] or "[Log]" in each["body"]
+            for each in await repo.all(f"issues/{place.number}/comments")
+        ):
+            yield Finding(
+                "status comment", f"posted; this cost ${(await bot.log.get_session(sessions[0].id)).cost:.2f}"
+            )
+            return
+        await asyncio.sleep(0.5)
+    yield Finding("status comment", "None was posted. Check the App's `issues` permission.", is_well=False)
+
+
+async def _clean_up(repo: Repo, issue: int, sessions: list[Session]) -> Finding:
+    try:
+        await repo.patch(f"issues/{issue}", state="closed")
+        for state in (session.state for session in sessions):
+            for pull in state.pulls.values():
+                await repo.patch(f"pulls/{pull.number}", state="closed")
+            if state.repository.name in state.pushes:
+                await repo.api.delete(await repo.url(f"git/refs/heads/{state.grant.branch}"))
+    except (Refused, Unavailable) as error:
+        return Finding("clean-up", f"{error} Close #{issue} and its pull request, and delete its branch.", False)
+    return Finding("clean-up", "closed the issue and the pull request, and deleted the branch")

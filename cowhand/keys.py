@@ -1,0 +1,31 @@
+"""Keys that setup or a restore leaves in the home directory, readable by this user alone."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from cowhand.settings import APP_FILE, KEY_FILE, MODEL_FILE
+
+
+def write_private(path: Path, data: bytes) -> None:
+    partial = path.with_name(f"{path.name}.partial")
+    with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+def _dotenv(values: Mapping[str, str]) -> bytes:
+    return "".join(f"{name}={json.dumps(value, ensure_ascii=False)}\n" for name, value in values.items()).encode()
+
+
+def store_app(home: Path, private_key: bytes, settings: Mapping[str, object]) -> None:
+    write_private(home / KEY_FILE, private_key)
+    values = {**settings, "private_key_file": home / KEY_FILE}
+    write_private(home / APP_FILE, _dotenv({f"COWHAND_{k.upper()}": str(v) for k, v in values.items() if v}))
+
+
+def store_model_key(home: Path, key: str) -> None:
+    write_private(home / MODEL_FILE, _dotenv({"ANTHROPIC_API_KEY": key}))

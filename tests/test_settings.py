@@ -1,0 +1,31 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from cowhand.errors import Misconfigured
+from cowhand.keys import store_app
+from cowhand.settings import Settings, load_settings
+
+
+def test_the_manual_lists_every_setting_and_no_other():
+    rows = re.findall(r"^\| (`.*?) \|", (Path(__file__).parents[1] / "docs/settings.md").read_text(), re.MULTILINE)
+    assert set(re.findall(r"\w+", " ".join(rows).lower())) == set(Settings.model_fields)
+
+
+@pytest.mark.parametrize(("name", "value"), [("PORT", "eighty"), ("HOLD", "maybe"), ("PRICES", "{"), ("BUDGET", "nan")])
+def test_a_bad_value_is_refused_by_name(name, value, monkeypatch, tmp_path):
+    monkeypatch.setenv(f"COWHAND_{name}", value)
+    with pytest.raises(Misconfigured, match=f"(?i){name}"):
+        load_settings(home=tmp_path)
+
+
+def test_stored_keys_yield_to_variables_and_a_worker_does_not_read_them(monkeypatch, tmp_path):
+    secret = "a \"b\" 'c' #d \\ é"
+    store_app(tmp_path, b"key", {"app_id": 1, "webhook_secret": secret})
+    monkeypatch.setenv("COWHAND_APP_ID", "2")
+
+    settings = load_settings(home=tmp_path)
+
+    assert (settings.app_id, settings.webhook_secret.get_secret_value()) == ("2", secret)
+    assert load_settings(with_app=False, home=tmp_path).webhook_secret is None

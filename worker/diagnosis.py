@@ -1,0 +1,59 @@
+"""Whether this machine could run a session."""
+
+import secrets
+from dataclasses import replace
+
+import anthropic
+
+from cowhand.errors import Failure, Misconfigured
+from cowhand.money import price_of
+from cowhand.settings import Settings
+from worker.environment import DEFAULT_IMAGE
+from worker.harness.model import open_client
+from worker.sandbox.link import Link
+from worker.sandbox.provider import SandboxError
+from worker.service import first_working_provider
+from worker.workspace.fleet import limits
+
+MODEL_REMEDIES = {
+    401: "The key was refused. Check ANTHROPIC_API_KEY.",
+    403: "The key may not use this model. Check its workspace, or set COWHAND_MODEL.",
+    404: "There is no such model for this key. Set COWHAND_MODEL.",
+}
+
+
+async def check_model(settings: Settings) -> str:
+    """Sends one request of a few tokens."""
+    try:
+        price_of(settings.model, settings)
+        async with open_client(settings) as client:
+            await client.messages.create(
+                model=settings.model, max_tokens=16, messages=[{"role": "user", "content": "Say OK."}], timeout=60
+            )
+    except Failure as failure:
+        raise Misconfigured(f"{failure} {failure.next_step}") from None
+    except anthropic.APIStatusError as error:
+        raise Misconfigured(MODEL_REMEDIES.get(error.status_code, f"{settings.model}: {error.api_message}")) from None
+    except anthropic.APIError:
+        raise Misconfigured("No answer. Check ANTHROPIC_BASE_URL, HTTPS_PROXY and COWHAND_CA_FILE.") from None
+    return f"{settings.model} answers"
+
+
+async def check_sandbox(settings: Settings, recorded: str | None = None) -> str:
+    provider = await first_working_provider(settings, secrets.token_hex(6), settings.sandbox or recorded)
+    image = settings.sandbox_image or DEFAULT_IMAGE
+    try:
+        handle = await provider.provision(replace(limits(settings), image=image))
+        try:
+            link = await Link.open(await provider.connect(handle), 0, {})
+            result = await link.run("git --version")
+            await link.close()
+        finally:
+            await provider.destroy(handle)
+    except SandboxError as error:
+        raise Misconfigured(f"{provider.name}: {error}") from None
+    if result.exit_code:
+        raise Misconfigured(f"A {provider.name} sandbox starts, but git does not run in it: {result.output[:200]}")
+    return f"{provider.name} ran a command" + (
+        f" in {image}" if provider.name == "docker" else ", with this machine's tools"
+    )
