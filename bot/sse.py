@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from collections.abc import Callable, Coroutine
 from typing import Any
 
@@ -10,7 +11,8 @@ from aiohttp import web
 from cowhand.service import cancel
 from cowhand.telemetry import record_error
 
-HEARTBEAT_SECONDS = 5  # keeps proxies from closing a quiet stream, and notices a reader who has left
+HEARTBEAT_SECONDS = 15  # keeps proxies from closing a quiet stream
+TICK_SECONDS = 0.2  # aiohttp does not cancel a handler whose reader has left, even at shutdown
 HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-store", "X-Accel-Buffering": "no"}
 
 
@@ -23,17 +25,20 @@ class Stream(web.StreamResponse):
 async def serve_stream(request: web.Request, produce: Callable[[Stream], Coroutine[Any, Any, None]]) -> Stream:
     stream = Stream(headers=HEADERS)
     await stream.prepare(request)
-    producing = asyncio.create_task(produce(stream))
+    producing, next_beat = asyncio.create_task(produce(stream)), 0.0
     try:
-        while not producing.done():
-            await stream.write(b"event: ping\ndata: {}\n\n")
-            await asyncio.wait([producing], timeout=HEARTBEAT_SECONDS)
-        producing.result()
+        while request.transport:
+            if producing.done():
+                producing.result()
+                break
+            if time.monotonic() > next_beat:
+                next_beat = time.monotonic() + HEARTBEAT_SECONDS
+                await stream.send("ping", {})
+            await asyncio.wait([producing], timeout=TICK_SECONDS)
     except ConnectionError:
         pass
     except Exception as error:  # too late for a status; the reader resumes from its position
         record_error("gateway", error)
-        stream.force_close()
         if request.transport:
             request.transport.close()
     finally:

@@ -105,5 +105,5 @@ def show_session(session: Session, settings: Settings) -> e.Json:
         "position": session.position,
         "branch": state.grant.branch,
         "outcome": state.outcome,
-        "pull_requests": [{"url": pull.url, "state": pull.state} for pull in state.pulls.values()],
+        "pull_requests": [pull.model_dump(include={"url", "state", "waiting_for"}) for pull in state.pulls.values()],
     }

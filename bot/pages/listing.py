@@ -43,8 +43,9 @@ async def list_sessions(visit: Visit) -> web.Response:
     found = await visit.bot.database.read(lambda c: list(map(Session.from_row, c.execute(query))))
     last = found[PAGE - 1] if found[PAGE:] else None
     older = last and visit.request.rel_url.update_query(before=f"{last.created_at!r}_{last.id}")
+    shown = [each for each in found[:PAGE] if await visit.may_open(each)]
     return visit.page(
-        "sessions", sessions=found[:PAGE], older=older, repositories=repositories, choices=CHOICES, chosen=chosen
+        "sessions", sessions=shown, older=older, repositories=repositories, choices=CHOICES, chosen=chosen
     )
 
 

@@ -85,7 +85,7 @@ async def stream_timeline(visit: Visit) -> web.StreamResponse:
                 html = await asyncio.to_thread(fragment, "rows", rows=rows, session=session)
                 await stream.send("rows", html, start)
                 seen = stop - 1
-            if changed or session.state.status != "idle":  # a child's progress is not in this log
+            if changed or session.state.children:  # a child's progress is not in this log
                 standing = await _standing(visit, session, None)
                 last_reply = standing["tally"].last_reply
                 for part in PARTS:
@@ -101,7 +101,7 @@ async def stream_timeline(visit: Visit) -> web.StreamResponse:
 async def _still_visible(visit: Visit) -> Session | None:
     try:
         return await visit.session() if await visit.door.sign_in.viewer(visit.request) else None
-    except (Problem, NoSuchSession):
+    except NoSuchSession:
         return None
 
 

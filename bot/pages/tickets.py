@@ -23,7 +23,7 @@ from cowhand.settings import Settings
 Purpose = Literal["link", "attempt", "sign-in"]
 SECONDS: dict[Purpose, int] = {"link": 600, "attempt": 600, "sign-in": 12 * 3600}
 PREFIX = "ticket/"
-_NAME, _EXPIRY = schema.facts.c.name, schema.facts.c.value
+f = schema.facts.c
 
 
 def _secret(settings: Settings) -> bytes:
@@ -66,20 +66,21 @@ class Tickets:
         token, now = self.seal(purpose, **content), int(time.time())
 
         def record(connection: Connection) -> None:
-            connection.execute(delete(schema.facts).where(_NAME.startswith(PREFIX), str(now) > _EXPIRY))
+            connection.execute(delete(schema.facts).where(f.name.startswith(PREFIX), f.value < str(now)))
             facts.put(connection, _name(token), str(now + SECONDS[purpose]))
 
         await self._database.write(record)
         return token
 
     async def read(self, purpose: Purpose, token: str) -> dict[str, Any] | None:
-        content = self.unseal(purpose, token)
-        is_live = content is not None and await self._database.read(lambda c: facts.get(c, _name(token)))
-        return content if is_live else None
+        if (content := self.unseal(purpose, token)) is None:
+            return None
+        expiry = await self._database.read(lambda c: facts.get(c, _name(token)))
+        return content if expiry else None
 
     async def use_up(self, purpose: Purpose, token: str) -> bool:
         """True for only one caller, however many bots there are."""
         if self.unseal(purpose, token) is None:
             return False
-        removal = delete(schema.facts).where(_name(token) == _NAME)
+        removal = delete(schema.facts).where(f.name == _name(token))
         return await self._database.write(lambda c: c.execute(removal).rowcount > 0)

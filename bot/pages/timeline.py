@@ -20,6 +20,7 @@ class Row:
     text: str
     result: "Row | None" = None
     is_cut: bool = False
+    was_left: bool = False  # a call whose turn ended first
 
 
 def _row(event: e.Event) -> Row:
@@ -31,6 +32,10 @@ def _row(event: e.Event) -> Row:
             longest = LONGEST_MESSAGE
         case e.ToolUse():
             text = text.partition("\n")[2].removeprefix("command: ")
+        case e.Verified():
+            text = "\n".join([*(f"{check.name}: {check.outcome}" for check in event.checks), event.output]).strip()
+        case e.PushRefused():
+            text = event.reason
         case e.ToolResult():
             event.content = ""
     if len(text) <= longest:
@@ -52,7 +57,7 @@ def read_rows(connection: Connection, session_id: str, start: int, stop: int) ->
             rows.append(row)
             if isinstance(event, e.ToolUse):
                 waiting[event.id] = row
-            elif isinstance(event, e.StatusIdle):
-                waiting.clear()
+            while waiting and isinstance(event, e.StatusIdle):
+                waiting.popitem()[1].was_left = True
     recent = [row.event.position for row in waiting.values() if row.event.position > stop - PAGE // 2]
     return rows, min(recent, default=stop)

@@ -28,7 +28,6 @@ from cowhand.schema import sessions
 from cowhand.telemetry import record_error
 
 RECHECK_SECONDS = 50.0
-UNSEEN = "There is no such session, or you do not have write access to its repositories."
 Page = Callable[["Visit"], Awaitable[web.StreamResponse]]
 Routes = list[tuple[str, str, Page]]
 
@@ -56,8 +55,12 @@ class Door:
                 return await handler(visit)
             except Problem as problem:
                 status, text = problem.status, str(problem)
-            except (NoSuchSession, ToolError, ConfigError, EmptyRepository) as error:
-                status, text = (404, UNSEEN) if isinstance(error, NoSuchSession) else (400, str(error))
+            except NoSuchSession:
+                status, text = 404, "There is no such session, or you do not have write access to its repositories."
+            except EmptyRepository:
+                status, text = 400, "The repository has no commits."
+            except (ToolError, ConfigError) as error:
+                status, text = 400, str(error)
             except (Refused, Unavailable) as error:
                 status, text = 503, str(error)
             except SQLAlchemyError as error:
@@ -66,7 +69,7 @@ class Door:
             if request.headers.get("Accept") == "text/plain":  # the page's script, which shows it beside the form
                 return web.Response(status=status, text=text, headers=headers())
             typed = visit.form.get("text", "") if visit else ""
-            return page("problem", status, visit=visit, problem=text or "The repository is empty.", typed=typed)
+            return page("problem", status, visit=visit, problem=text, typed=typed)
 
         return guarded
 
@@ -127,16 +130,21 @@ class Visit:
     def within(self, column: ColumnElement[str], repositories: dict[str, str]) -> ColumnElement[bool]:
         return column.in_(repositories) if self.viewer.login else true()
 
-    async def session(self) -> Session:
+    async def may_open(self, session: Session) -> bool:
         """A log shows whatever the session could read, so its further repositories count too."""
+        if not (login := self.viewer.login):
+            return True
+        for each in session.state.grant.repositories:
+            level = await self.door.level(login, each.key)
+            needs_write = each.writable or each == session.state.repository
+            if not (can_write(level) if needs_write else level != "none" or not each.private):
+                return False
+        return True
+
+    async def session(self) -> Session:
         session = await self.bot.log.get_session(self.request.match_info["session"])
-        if login := self.viewer.login:
-            own = session.state.repository
-            for each in session.state.grant.repositories:
-                level = await self.door.level(login, each.key)
-                may_read = level != "none" or not each.private
-                if not (can_write(level) if each == own or each.writable else may_read):
-                    raise Problem(404, UNSEEN)
+        if not await self.may_open(session):
+            raise NoSuchSession(session.id)
         return session
 
     async def require_instructor(self, key: str) -> None:
