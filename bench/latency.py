@@ -74,8 +74,9 @@ async def first_request(peer):
             )
             figure = f"{far:.0f} ms; reaction {reactions:.0f} ms"
             report("  with GitHub 100 ms away", shape, figure, "2 round trips", max(far, reactions) < 300)
-            cuts = [1 - ours / percentile(eager, which) for ours, which in ((p50, 50), (p95, 95))]
-            figure = f"p50 −{cuts[0]:.1%} of {percentile(eager, 50):.0f} ms, p95 −{cuts[1]:.1%} of {percentile(eager, 95):.0f} ms"
+            slow = percentile(eager, 50), percentile(eager, 95)
+            cuts = 1 - p50 / slow[0], 1 - p95 / slow[1]
+            figure = f"p50 −{cuts[0]:.1%} of {slow[0]:.0f} ms, p95 −{cuts[1]:.1%} of {slow[1]:.0f} ms"
             report("  against provisioning first", shape, figure, "−90%, −95%", cuts[0] >= 0.9 and cuts[1] >= 0.95)
 
 

@@ -132,9 +132,9 @@ class Look:
                 payload = {"action": "submitted", "sender": review["user"], "review": review}
                 acts.append((review["submitted_at"], f"review/{review['id']}", "pull_request_review", payload))
 
-        for moment, name, event, payload in sorted(acts, key=lambda act: act[0]):
+        for moment, name, kind, payload in sorted(acts, key=lambda act: act[0]):
             if (payload["sender"] or {}).get("type") != "Bot" or payload["action"] in ("closed", "unlabeled"):
-                await self._deliver(thread, moment, name, event, payload)
+                await self._deliver(thread, moment, name, kind, payload)
 
     async def _list(self, path: str) -> list[Json]:
         self.requests += 1

@@ -36,7 +36,7 @@ class Timetable(Job, kind="timetable"):
     installation: int
 
     async def run(self, bot: Bot, attempt: Attempt) -> Json:
-        now, known, found = time.time(), attempt.result.get("repositories", {}), {}
+        now, known, found = time.time(), attempt.result.get("repositories", {}), dict[str, Json]()
         since = max(attempt.result.get("at", now - FIRST_LOOK_BACK), now - LATEST_START)
         repositories = await repositories_of(bot, self.installation)
         shared = [each.pushed_at for each in repositories if each.full_name.endswith("/.github")]
