@@ -100,10 +100,12 @@ _CLAIM = (
     .returning(jobs)
 )
 _HELD = update(jobs).where(j.key == bindparam("job"), j.lease == bindparam("holder"))
+_AGAIN = case((j.revision == bindparam("ran"), bindparam("again", type_=j.due_at.type)), else_=j.due_at)
 _SETTLE = _HELD.values(
     lease=None,
     lease_until=0,
-    due_at=case((j.revision == bindparam("ran"), bindparam("again", type_=j.due_at.type)), else_=j.due_at),
+    due_at=_AGAIN,
+    payload=case((_AGAIN.is_(None), ""), else_=j.payload),  # people's text is kept no longer than it is needed
 )
 
 

@@ -101,8 +101,9 @@ class Run:
         problems += [f"command ran {count} times" for count in self.agent.runs.values() if count > 1]
         problems += [] if self.agent.runs else ["witness heard nothing"]
         problems += [f"request refused by the model: {refusal}" for refusal in self.world.model.refusals]
-        ended = [each.output.name for each in self.world.cowhand.all if each.process.returncode is not None]
-        problems += [f"process died: {name}" for name in self.faults.died + ended]
+        for process in self.world.cowhand.all:
+            self.faults.note_if_dead(process)
+        problems += [f"process died: {name}" for name in self.faults.died]
         provider = await self.world.provider()
 
         async def are_reaped():

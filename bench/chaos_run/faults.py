@@ -89,10 +89,15 @@ class Faults:
                 return fault
         return None
 
+    def note_if_dead(self, process):
+        if (code := process.process.returncode) is not None:
+            self.died.append(f"{process.output.stem}, with {code}")
+
     async def _kill(self, process):
+        if self._locks[process].locked():
+            return False
         async with self._locks[process]:
-            if process.process.returncode is not None:
-                self.died.append(process.output.name)
+            self.note_if_dead(process)
             await process.kill()
             for attempts_left in reversed(range(10)):
                 try:
@@ -104,10 +109,13 @@ class Faults:
 
     async def _freeze(self, worker):
         async with self._locks[worker]:
-            worker.process.send_signal(signal.SIGSTOP)
-            await asyncio.sleep(self.world.options["lease_seconds"] + 2.5)
-            worker.process.send_signal(signal.SIGCONT)
-            return True
+            with suppress(ProcessLookupError):  # the audit reports that
+                worker.process.send_signal(signal.SIGSTOP)
+                try:
+                    await asyncio.sleep(self.world.options["lease_seconds"] + 2.5)
+                finally:
+                    worker.process.send_signal(signal.SIGCONT)
+                return True
 
     async def _to_a_busy_worker(self, harm):
         def sessions_held(worker):
@@ -146,6 +154,8 @@ class Faults:
                 return await asyncio.to_thread(client.flushall)
 
     async def _restart(self, server):
+        if self._locks[server].locked():  # on a slow machine, restarts would queue up without end
+            return False
         async with self._locks[server]:
             await asyncio.to_thread(server.stop)
             await asyncio.sleep(self.dice.choice([0, 1, 6]))

@@ -14,7 +14,7 @@ from cachetools import LRUCache, TTLCache
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
-from bot.github.client import Client, Limit
+from bot.github.client import PAGE, Answers, Client, Limit
 from bot.github.errors import Refused
 from cowhand.errors import Misconfigured
 from cowhand.events import Author
@@ -53,7 +53,7 @@ class GitHubApp:
         self._key, self._jwt = key, ("", 0.0)
         self.api = Client(http, settings.api_url, self._sign)
         self._shared: TTLCache[Hashable, asyncio.Task[Any]] = TTLCache(10_000, 3600)
-        self._installations: LRUCache[int, tuple[Limit, LRUCache[str, Any]]] = LRUCache(200)
+        self._installations: LRUCache[int, tuple[Limit, Answers]] = LRUCache(200)
         self.permissions: TTLCache[tuple[int, str], str] = TTLCache(10_000, 60)  # by repository and login
         self._absent: TTLCache[Hashable, bool] = TTLCache(10_000, 300)
 
@@ -89,7 +89,7 @@ class GitHubApp:
         async def credential(was_refused: bool) -> str:
             return (await self.token(installation, repository, purpose, anew=was_refused)).value
 
-        limit, cache = self._installations.setdefault(installation, (Limit(), LRUCache(1000)))
+        limit, cache = self._installations.setdefault(installation, (Limit(), Answers(1000)))
         return Client(self.http, self.settings.api_url, credential, limit, cache)
 
     async def token(
@@ -168,7 +168,7 @@ class Repo:
             raise
 
     async def each(self, path: str, key: str | None = None, **query: object) -> AsyncIterator[Any]:
-        async for item in self.api.getiter(await self.url(path, per_page=100, **query), iterable_key=key):
+        async for item in self.api.getiter(await self.url(path, per_page=PAGE, **query), iterable_key=key):
             yield item
 
     async def all(self, path: str, key: str | None = None, **query: object) -> list[Any]:

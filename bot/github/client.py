@@ -7,12 +7,14 @@ from typing import Any
 
 import aiohttp
 import gidgethub
+from cachetools import LRUCache
 from gidgethub.aiohttp import GitHubAPI
 
 from bot.github.errors import Refused, Unavailable
 from cowhand.telemetry import SECONDS
 
 API_VERSION = "2022-11-28"
+PAGE = 100
 Credential = Callable[[bool], Awaitable[str]]  # the argument: GitHub refused the last one
 
 
@@ -31,6 +33,16 @@ class Limit:
     """One rate limit. GitHub may ban a client that keeps asking while it is limited."""
 
     until = 0.0
+
+
+class Answers(LRUCache[str, Any]):
+    """gidgethub's cache. A full last page is left out: its ETag stays the same when it gains a next page."""
+
+    def __setitem__(self, url: str, answer: Any) -> None:
+        *_, data, next_page = answer
+        parts = data.values() if isinstance(data, dict) else [data]
+        if next_page or not any(isinstance(part, list) and len(part) == PAGE for part in parts):
+            super().__setitem__(url, answer)
 
 
 class Client(GitHubAPI):

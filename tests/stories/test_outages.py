@@ -76,6 +76,16 @@ def test_what_counts_as_a_rate_limit():
     assert seconds_limited(200, {}, b'{"name":"RATE_LIMITED","description":"A rate limit"}') is None
 
 
+async def test_a_list_that_outgrows_its_cached_page_is_read_to_its_end(world):
+    issue = await world.maintainer.open_issue("Long")
+    repo = world.cowhand.stack.bot.github.repo(world.repo.installation_id, world.repo.id)
+    world.github.webhook_urls = []
+    for count in range(1, 102):
+        await world.maintainer.comment(issue, "More.")
+        if count >= 100:
+            assert len(await repo.all(f"issues/{issue}/comments")) == count
+
+
 async def test_a_bot_whose_job_was_taken_over_does_not_post(world):
     issue, bot = await world.maintainer.open_issue("Quiet"), world.cowhand.stack.bot
     this = jobs.c.key == "note"
@@ -95,6 +105,7 @@ async def test_a_bot_whose_job_was_taken_over_does_not_post(world):
     await bot.database.write(lambda c: c.execute(update(jobs).where(this).values(lease_until=0)))
     assert await bot.jobs.wait_for("note", 60)
     assert await world.maintainer.bot_comments(issue) == ["Once."]
+    assert await bot.database.read(lambda c: c.scalar(select(jobs.c.payload).where(this))) == ""
 
 
 async def test_a_session_that_waits_for_the_model_holds_no_worker(start):
