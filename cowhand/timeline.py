@@ -59,6 +59,8 @@ def gist(event: e.Event) -> str:
             return f"{event.stop_reason} {event.detail}"
         case e.ContextCompacted():
             return f"by {event.method}, up to position {event.read}"
+        case e.HarnessRecord():
+            return ", ".join(event.data)
         case e.Charge():
             return f"${event.cost:.4f}"
         case e.SessionError():

@@ -143,7 +143,7 @@ class Context:
 def _tokens(block: e.Json) -> int:
     if block["type"] == "image":
         return IMAGE_TOKENS
-    return len(block.get("text", block.get("content")).encode()) // BYTES_PER_TOKEN
+    return len(block["text" if block["type"] == "text" else "content"].encode()) // BYTES_PER_TOKEN
 
 
 def _without_thinking(message: e.Json) -> e.Json:

@@ -1,0 +1,113 @@
+"""The model's API fails: the session tries again, waits with no worker, or explains."""
+
+import time
+
+from sqlalchemy import select, update
+from structlog.testing import capture_logs
+
+from cowhand import events as e
+from cowhand.schema import sessions
+from cowhand.testing.model import Fault, call, say
+from cowhand.testing.people import until
+from tests.scripts import attempts, case_of, cheap_step, requests_of, work_on_each
+from worker.harness import model
+
+NOTE = call("memory", command="create", path="note", file_text="word " * 600)
+
+
+def fail_each(world, **faults):
+    queues = {name: attempts(*each) for name, each in faults.items()}
+    world.model.fault = lambda request: queues[case_of(request)](request)
+
+
+async def test_passing_faults_leave_no_trace_in_the_context(start):
+    world = await start(model_idle_seconds=3)
+    passing = {
+        "broken": Fault.server_error(),
+        "overloaded": Fault.overloaded(),
+        "limited": Fault.rate_limited(0.1),
+        "event": Fault.error_event(),
+        "foreign_event": Fault.error_event("throttlingException"),
+        "cut": Fault.cut_connection(),
+        "eof": Fault.early_eof(),
+        "silence": Fault.silence(),
+    }
+    fail_each(world, **{name: [fault, None] for name, fault in passing.items()})
+
+    issues = await work_on_each(world, **{name: [NOTE, say("Noted.")] for name in passing})
+
+    for name, fault in passing.items():
+        first, second = requests_of(world, name)[:2]
+        assert first.body == second.body
+        assert await world.results(issues[name]) == ["Saved."]
+        assert (await world.status(issues[name])).startswith("Noted.")
+        charges = await world.events(issues[name], e.Charge)
+        assert bool(charges) == bool(fault.midstream), name
+        if fault.midstream in ("error", "cut", "eof"):
+            assert charges[0].usage["output_tokens"] > 400
+    assert world.model.refusals == []
+
+
+async def test_lasting_faults_are_explained_with_layer_and_next_step(world, monkeypatch):
+    monkeypatch.setattr(model, "MOST_OUTAGES", 1)
+    lasting = {
+        "key": (Fault.unauthorized(), "refused Cowhand's credentials", "check the model's key", 1),
+        "limit": (Fault.spend_limit(), "reached its spend limit", "raise it", 1),
+        "retention": (Fault.http(400, "needs 30-day retention"), "needs 30-day retention", "Check `model`", 1),
+        "missing": (Fault.http(404, "no such model"), "no such model", "Check `model`", 1),
+        "huge": (Fault.http(413), "too long for the model", "shorter issue", 1),
+        "down": (Fault.overloaded(), "stayed unavailable", "/cowhand retry", 4),
+    }
+    fail_each(world, **{name: [fault] for name, (fault, *_) in lasting.items()})
+
+    issues = await work_on_each(world, **{name: [say("Back.")] for name in lasting})
+
+    for name, (_, cause, next_step, requests) in lasting.items():
+        status = (await world.status(issues[name])).replace("\\", "")
+        assert "**Failed** (model)" in status and cause in status and next_step in status
+        assert len(requests_of(world, name)) == requests
+    world.model.fault = None
+    await world.tell(issues["key"], "/cowhand retry")
+    assert (await world.status(issues["key"])).startswith("Back.")
+
+
+async def test_a_rate_limited_session_holds_no_worker(start):
+    world = await start(worker_sessions=1)
+    world.model.fail(Fault.rate_limited(600))
+    waiting = await world.maintainer.open_issue("First", "Body", labels=["cowhand"])
+    (parked,) = await until(lambda: world.events(waiting, e.StatusRescheduled))
+
+    other = await world.work()
+
+    assert (await world.status(other)).startswith("Hello.")
+    assert "goes on by itself" in await world.status(waiting, "**Waiting.**")
+    assert 500 < parked.until - parked.at <= 600
+    this = sessions.c.id == (await world.session(waiting)).id
+    timer = select(sessions.c.wake_at, sessions.c.lease_until).where(this)
+    assert tuple(await world.log.database.read(lambda c: c.execute(timer).one())) == (parked.until, 0)
+
+    await world.log.database.write(lambda c: c.execute(update(sessions).where(this).values(wake_at=time.time())))
+    await world.rested(waiting)
+    assert (await world.status(waiting)).startswith("Hello.")
+
+
+async def test_a_reply_that_never_ends_meets_the_deadline(world, monkeypatch):
+    monkeypatch.setattr(model, "DEADLINE_SECONDS", 1)
+    world.model.fail(Fault.silence())
+
+    assert (await world.status(await world.work())).startswith("Hello.")
+
+
+async def test_a_cache_that_never_hits_is_reported(start):
+    world = await start(model="claude-next", prices={"claude-next": {"input": 1, "output": 1, "cache_read": 1}})
+    world.model.models.add("claude-next")
+    steps = [*map(cheap_step, range(3)), say("Done.")]
+
+    with capture_logs() as logged:
+        await world.work(*steps)
+        assert world.model.usage.cache_read_input_tokens > 0
+        assert "prompt cache unused" not in str(logged)
+
+        world.model.fault = lambda request: world.model.cache.advance(3600)
+        await world.work(*steps)
+        assert "prompt cache unused" in str(logged)
