@@ -142,10 +142,10 @@ async def _was_shown(bot: Bot, session: Session, at: float) -> bool:
     report = await current_report(bot, session.id)
     state, shown = session.state, {name: held.commit for name, held in report.held.items()}
     is_same = shown == state.held and report.held_calls.keys() == state.held_calls.keys()
-    if state.status != "idle" or report.status != "idle" or not is_same:
+    if state.status != "idle" or report.status != "idle" or not is_same or not report.threads:
         return False
     key = comment_key(session.id, report, report.threads[0])
-    posted = await bot.jobs.wait_for(key, 5) if report.threads else None
+    posted = await bot.jobs.wait_for(key, 5)
     if not posted or "error" in posted or "updated_at" not in posted:
         return False
     return datetime.fromisoformat(posted["updated_at"]).timestamp() <= at
