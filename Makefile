@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+INSTALL := $(BIN)/python -m pip install -qq --disable-pip-version-check --constraint constraints.txt --editable
 
 .PHONY: demo up test bench lint pins sandbox
 
@@ -13,8 +13,12 @@ up: sandbox
 test: .venv/has-dev
 	@scripts/test $(ARGS)
 
-bench: .venv/has-dev sandbox
-	@$(BIN)/python -m bench $(ARGS)
+bench: export PATH := $(CURDIR)/$(BIN):$(PATH)
+bench: .venv/has-dev sandbox | $(BIN)/uv
+	@command -v bwrap >/dev/null || scripts/install-packages bubblewrap
+	@command -v tmux >/dev/null || scripts/install-packages tmux
+	@tests/fetch-packages
+	@scripts/with-docker $(BIN)/python -m bench $(ARGS)
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
@@ -23,8 +27,7 @@ lint: .venv/has-dev
 	$(BIN)/lint-imports
 
 # Keeps the pins that still fit pyproject.toml. ARGS=--upgrade moves them all.
-pins: | $(BIN)/pip
-	test -x $(BIN)/uv || $(BIN)/python -m pip install --quiet uv
+pins: | $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --no-header --no-annotate \
 		--output-file constraints.txt $(ARGS) pyproject.toml
 
@@ -33,6 +36,9 @@ sandbox: .venv/has-cowhand
 
 $(BIN)/pip:
 	@scripts/make-venv "$(PYTHON)"
+
+$(BIN)/uv: | $(BIN)/pip
+	@$(BIN)/python -m pip install -qq --disable-pip-version-check uv
 
 .venv/has-cowhand: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing Cowhand in .venv"

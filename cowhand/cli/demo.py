@@ -5,11 +5,12 @@ import logging
 import os
 import re
 import tempfile
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 import click
 
+from bot.pages import operator_link
 from cowhand.cli.display import show_turn
 from cowhand.cli.stack import open_stack
 from cowhand.cli.support import open_log
@@ -37,7 +38,7 @@ def heading(text: str) -> None:
     click.secho(f"\n{text}", bold=True, fg="magenta")
 
 
-async def run_demo(live: bool) -> None:
+async def run_demo(live: bool, stay: bool) -> None:
     configure_logging(logging.ERROR)
     click.echo("GitHub is a stand-in on this machine. The bot, worker, log, git and sandbox are the real ones.")
     click.echo(
@@ -55,7 +56,9 @@ async def run_demo(live: bool) -> None:
         if not live:
             os.environ.pop("ANTHROPIC_AUTH_TOKEN", None)
             os.environ.update((await stack.enter_async_context(ModelStandIn(story.script))).env)
-        settings = load_settings(home=root / "home", port=0, checks_grace_seconds=0.5, waiting_sandboxes=0)
+        settings = load_settings(
+            home=root / "home", port=0, checks_grace_seconds=0.5, waiting_sandboxes=0, poll_seconds=3600
+        )
         log = await stack.enter_async_context(open_log(settings))
         cowhand = await stack.enter_async_context(open_stack(settings, log))
         fleet = cowhand.worker.runtime.fleet
@@ -68,6 +71,11 @@ async def run_demo(live: bool) -> None:
         branch = await _play(Person(github, "maintainer", repo), log)
         if not await _run_tests(fleet, repo.path, branch, "After: the tests on the pull request's branch"):
             raise click.ClickException("The pull request does not pass the tests.")
+        if stay:
+            heading("The dashboard, until Ctrl-C")
+            click.echo(await operator_link(log.database, cowhand.url, settings))
+            with suppress(asyncio.CancelledError):
+                await asyncio.Event().wait()
 
 
 async def _run_tests(fleet: Fleet, repository: Path, ref: str, title: str) -> bool:

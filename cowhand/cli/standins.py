@@ -11,12 +11,13 @@ from cowhand.cli.support import asynchronous
 
 @click.command()
 @click.option("--live", is_flag=True, help="Use Claude (ANTHROPIC_API_KEY) in place of the scripted model.")
+@click.option("--stay", is_flag=True, help="Then serve the session's pages until Ctrl-C.")
 @asynchronous
-async def demo(live: bool) -> None:
+async def demo(live: bool, stay: bool) -> None:
     """Watch an issue become a pull request, with no account and no key."""
     from cowhand.cli.demo import run_demo
 
-    await run_demo(live)
+    await run_demo(live, stay)
 
 
 @click.command()
@@ -32,7 +33,7 @@ async def standin(repo: Path, webhook: str | None, model: bool) -> None:
     Example: cowhand standin --repo . --webhook http://127.0.0.1:8080/webhook
     """
     import asyncio
-    from contextlib import AsyncExitStack
+    from contextlib import AsyncExitStack, suppress
 
     from cowhand.testing.github import GitHubStandIn
     from cowhand.testing.model import ModelStandIn
@@ -44,7 +45,8 @@ async def standin(repo: Path, webhook: str | None, model: bool) -> None:
         await github.add_repository("acme/widgets", source=repo.resolve())
         env = github.env | ((await stack.enter_async_context(ModelStandIn(script))).env if model else {})
         click.echo(json.dumps({"env": env, "tokens": github.tokens}))
-        await asyncio.Event().wait()
+        with suppress(asyncio.CancelledError):  # a signal is how it is meant to end
+            await asyncio.Event().wait()
 
 
 COMMANDS = [demo, standin]

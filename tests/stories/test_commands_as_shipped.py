@@ -120,9 +120,12 @@ async def test_commands_that_need_no_model_load_no_model_sdk(env, command):
 
 @pytest.mark.parametrize(
     ("command", "setting"),
-    [("up", "COWHAND_WEBHOOK_SECRET"), ("bot", "COWHAND_APP_ID"), ("worker", "ANTHROPIC_API_KEY")],
+    [("up", "COWHAND_WEBHOOK_SECRET"), ("bot", "COWHAND_PRIVATE_KEY_FILE"), ("worker", "ANTHROPIC_API_KEY")],
 )
 async def test_a_missing_setting_stops_a_service_with_its_name(env, command, setting):
-    code, output = await run(*COWHAND, command, env=env | {"COWHAND_GATEWAY_URL": f"http://127.0.0.1:{free_port()}"})
+    # With no part of an App at all, `up` would offer to make one.
+    some = {"COWHAND_APP_ID": "1", "COWHAND_GATEWAY_URL": f"http://127.0.0.1:{free_port()}"}
+
+    code, output = await run(*COWHAND, command, env=env | some)
 
     assert code == 1 and setting in output and "Traceback" not in output
