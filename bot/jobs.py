@@ -206,7 +206,8 @@ class Jobs:
             await self._database.write(lambda c: c.execute(_HELD, sorted(held, key=lambda each: each["job"])))
 
     async def _count(self) -> None:
-        JOBS.set(await self._database.read(lambda c: c.scalar(select(func.count()).where(j.due_at.is_not(None)))) or 0)
+        pending = select(func.count()).where(j.due_at.is_not(None))
+        JOBS.set(await self._database.read(lambda c: c.execute(pending).scalar_one()))
 
     async def _forget_old(self) -> None:
         passing = [kind for kind, job in KINDS.items() if not job.lasting]

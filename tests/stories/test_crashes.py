@@ -105,6 +105,34 @@ async def test_a_worker_that_wakes_after_its_lease_has_gone_changes_nothing(star
     assert (session.state.stop_reason, len(await world.maintainer.get("pulls"))) == ("end_turn", 1)
 
 
+async def test_the_token_of_an_earlier_lease_can_neither_push_nor_post(world):
+    tokens, checked = [], asyncio.Event()
+
+    async def script(request):
+        tokens.extend(session.lease.token for session in world.cowhand.stack.worker._held)
+        if request.step:
+            await checked.wait()
+        return say("Answered.")
+
+    world.model.script = script
+    issue = await world.work()
+    await world.maintainer.comment(issue, "@cowhand again")
+    await until(lambda: len(tokens) == 2)
+
+    async def statuses(token):
+        ask = partial(world.github.session.request, headers={"Authorization": f"Bearer {token}"})
+        gateway, body = world.cowhand.gateways[0], {"id": "call", "input": {"number": issue}}
+        async with (
+            ask("GET", f"{gateway}/git/acme/widgets.git/info/refs?service=git-receive-pack") as push,
+            ask("POST", f"{gateway}/tools/read_thread", json=body) as tool,
+        ):
+            return push.status, tool.status
+
+    old, new = [await statuses(token) for token in tokens]
+    checked.set()
+    assert (old, new) == ((401, 401), (200, 200))
+
+
 async def test_a_crash_after_each_event_loses_and_repeats_nothing(start, tmp_path):
     world = await start(deployment=partial(Processes, bots=1), database_url=f"sqlite:///{tmp_path}/log.db")
     worker = Process(world, "worker", "crashing", gateway_url=world.cowhand.gateways)

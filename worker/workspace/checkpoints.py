@@ -54,6 +54,7 @@ class Checkpoints:
 
     def save_soon(self, sandbox: Sandbox, position: int) -> None:
         self._wanted = max(self._wanted, position)
+        self._done = min(self._done, position - 1)  # an attempt at this position may have failed
         if self._saving is None or self._saving.done():
             self._saving = asyncio.create_task(self._save_until_current(sandbox))
 
