@@ -59,12 +59,18 @@ def trusted_certificates(settings: Settings) -> str | None:
     return "".join(f"{each}\n" for each in re.findall(r"-+BEGIN CERTIFICATE-+[^-]+-+END CERTIFICATE-+", text))
 
 
+def proxy_for(url: URL) -> str | None:
+    proxies = getproxies_environment()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if not proxy or proxy_bypass_environment(f"{url.host}:{url.port}", proxies):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
 async def _by_proxy(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
     """In place of trust_env, which goes round an https:// proxy and fails on a host that ~/.netrc names."""
-    proxies, url = getproxies_environment(), request.url
-    proxy = proxies.get(url.scheme) or proxies.get("all")
-    if proxy and not proxy_bypass_environment(f"{url.host}:{url.port}", proxies):
-        request.proxy = URL(proxy if "://" in proxy else f"http://{proxy}")
+    if proxy := proxy_for(request.url):
+        request.proxy = URL(proxy)
     return await send(request)
 
 

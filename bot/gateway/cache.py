@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import hashlib
+import os
 import re
 import shutil
 import tempfile
@@ -56,6 +57,7 @@ class GitCache:
         asked, git = time.monotonic(), self.git(repository)
         async with self._locks[repository.key]:
             if not (git.directory / "HEAD").exists():
+                self._root.mkdir(exist_ok=True)  # the whole cache may have been deleted
                 await git.output("init", "--quiet", "--bare", "--template=")
                 self._refreshed.pop(repository.key, None)
             (git.directory / "used").touch()
@@ -113,11 +115,16 @@ class GitCache:
         await asyncio.to_thread(self._trim)
 
     def _trim(self) -> None:
-        def last_used(directory: Path) -> float:
-            return max(path.stat().st_mtime for path in (directory, *directory.glob("used")))
-
+        last_used = {each: max(_stat(each).st_mtime, _stat(each / "used").st_mtime) for each in self._root.glob("*")}
         room = self._settings.git_cache_mb * 2**20
-        for directory in sorted(self._root.iterdir(), key=last_used, reverse=True):
-            room -= sum(path.stat().st_size for path in directory.rglob("*"))
-            if (room < 0 or directory.suffix != ".git") and last_used(directory) < time.time() - IN_USE_SECONDS:
-                shutil.rmtree(directory)
+        for directory in sorted(last_used, key=last_used.__getitem__, reverse=True):
+            room -= sum(_stat(Path(parent, name)).st_size for parent, _, names in os.walk(directory) for name in names)
+            if (room < 0 or directory.suffix != ".git") and last_used[directory] < time.time() - IN_USE_SECONDS:
+                shutil.rmtree(directory, ignore_errors=True)
+
+
+def _stat(path: Path) -> os.stat_result:
+    try:
+        return path.stat()
+    except OSError:  # git's files come and go
+        return os.stat_result((0,) * 10)

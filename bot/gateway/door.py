@@ -6,6 +6,7 @@ import aiohttp
 from aiohttp import web
 from pydantic import ValidationError
 from sqlalchemy.exc import SQLAlchemyError
+from structlog.contextvars import bind_contextvars, unbind_contextvars
 
 from bot.gateway.git import GitError
 from bot.github.errors import Refused, Unavailable
@@ -28,7 +29,9 @@ async def authenticate(bot: Bot, request: web.Request) -> Session:
 def guarded(bot: Bot, method: str, path: str, handler: Handler) -> web.RouteDef:
     async def guard(request: web.Request) -> web.StreamResponse:
         try:
-            return await handler(bot, await authenticate(bot, request), request)
+            session = await authenticate(bot, request)
+            bind_contextvars(session=session.id)
+            return await handler(bot, session, request)
         except LeaseLost:
             return web.Response(status=401, text="This is not the token of a lease that still holds.")
         except (ToolError, ValidationError) as error:
@@ -42,5 +45,7 @@ def guarded(bot: Bot, method: str, path: str, handler: Handler) -> web.RouteDef:
         except (GitError, SQLAlchemyError, aiohttp.ClientError, OSError) as error:
             record_error("gateway", error)
             return web.Response(status=503, text=f"The gateway failed with {type(error).__name__}.")
+        finally:
+            unbind_contextvars("session")
 
     return web.route(method, path, guard)

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 from collections.abc import AsyncIterable, AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
@@ -38,9 +39,7 @@ class Git:
             async with asyncio.timeout(SECONDS):
                 yield process
         finally:
-            if process.returncode is None:
-                with suppress(ProcessLookupError):
-                    process.terminate()  # not kill: git removes its lock files on the way out
+            _end(process)
             await process.communicate()
 
     async def output(
@@ -86,12 +85,19 @@ async def feed(process: asyncio.subprocess.Process, data: bytes | AsyncIterable[
     process.stdin.close()
 
 
+def _end(process: asyncio.subprocess.Process) -> None:
+    """SIGTERM lets git remove its locks. `terminate` could reap it behind asyncio's back, losing its exit code."""
+    if process.returncode is None:
+        with suppress(ProcessLookupError):
+            os.kill(process.pid, signal.SIGTERM)
+
+
 async def _read(process: asyncio.subprocess.Process, limit: int | None) -> bytes:
     assert process.stdout
     output = bytearray()
     while chunk := await process.stdout.read(CHUNK):
         if limit is None or len(output) < limit:
             output += chunk
-        elif process.returncode is None:
-            process.terminate()
+        else:
+            _end(process)
     return bytes(output[:limit])

@@ -101,6 +101,9 @@ class Push:
                 await self.bot.git.upstream(git, self.repository, "push", ["push"], f"{new}:{self.update.ref}")
                 return new
             except Refused as refusal:
+                # When the answer is lost, git sends the push again, and is refused because it has landed.
+                if (await (await self.bot.git.refresh(self.repository)).heads(self.branch)).get(self.branch) == new:
+                    return new
                 # An App cannot read classic branch protection, so a refusal is how it learns of that.
                 if "verified signatures" not in str(refusal) or self.repository.id is None:
                     said = re.findall(r"^remote: *(\S.*?) *$|(\[(?:remote )?rejected\].*)", str(refusal), re.MULTILINE)

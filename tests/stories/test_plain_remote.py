@@ -8,6 +8,8 @@ import sys
 
 import pytest
 
+from cowhand.cli.plain import run_task
+from cowhand.errors import Misconfigured
 from cowhand.testing.model import bash, say
 from cowhand.testing.people import until
 from tests.deployments import as_environment
@@ -75,18 +77,24 @@ async def test_a_password_in_the_url_is_never_kept(world, tmp_path):
     assert password.encode() not in stored
 
 
-async def test_bad_input_is_explained_before_anything_is_spent(world, tmp_path):
+async def test_bad_input_is_explained_before_anything_is_spent(world, tmp_path, monkeypatch):
+    monkeypatch.setattr("cowhand.cli.plain.configure_logging", lambda _: None)  # it would outlast this test
     await git(tmp_path, "init", "-q", "empty")
     await local_repository(tmp_path / "typo", {".github/cowhand.yml": "verfy: make"})
+    os.environ |= as_environment(world.options)
     explained = {
-        ("run", " "): "Give a task",
-        ("run", "Fix", "--repo", tmp_path / "nowhere"): "does not appear to be a git repository",
-        ("run", "Fix", "--repo", tmp_path / "empty"): "has no commits",
-        ("run", "Fix", "--repo", tmp_path / "typo"): 'line 1: unknown key "verfy"',
+        tmp_path / "nowhere": "does not appear to be a git repository",
+        tmp_path / "empty": "has no commits",
+        tmp_path / "typo": 'line 1: unknown key "verfy"',
+        world.github.url.replace("://", "://me:hun@ter2@") + "/acme/widgets.git": "Cannot read http://127.0.0.1",
+        world.github.url.replace("://", "://me:hun/ter2@"): "write / as %2F",
     }
-    for arguments, reason in explained.items():
-        code, output = await world.cli(*arguments)
-        assert code and reason in output and "Traceback" not in output and "GitHub" not in output
+    for address, reason in explained.items():
+        with pytest.raises(Misconfigured, match=reason) as refusal:
+            await run_task("Fix", str(address), None, None)
+        assert not re.search("GitHub|ter2", str(refusal.value))
+    code, output = await world.cli("run", " ")
+    assert code == 2 and "Give a task" in output
     assert world.model.requests == []
 
 

@@ -10,13 +10,14 @@ from cachetools import LRUCache
 
 from cowhand.service import trusted_certificates
 from worker.environment import Environment, files_to_read, infer
-from worker.indexes import usable_indexes
+from worker.indexes import index_notes, usable_indexes
 from worker.session import LeasedSession
 from worker.workspace.sandbox import PROXY
 
 CA_BUNDLE = "$HOME/.ca-bundle.pem"
 CA_VARIABLES = (
-    "SSL_CERT_FILE GIT_SSL_CAINFO PIP_CERT REQUESTS_CA_BUNDLE CURL_CA_BUNDLE NODE_EXTRA_CA_CERTS CARGO_HTTP_CAINFO"
+    "SSL_CERT_FILE GIT_SSL_CAINFO PIP_CERT REQUESTS_CA_BUNDLE CURL_CA_BUNDLE NODE_EXTRA_CA_CERTS CARGO_HTTP_CAINFO "
+    "npm_config_cafile"
 )
 _inferred: LRUCache[tuple[str, bool], Environment] = LRUCache(256)
 
@@ -49,9 +50,10 @@ async def recipe_for(session: LeasedSession, has_images: bool) -> Recipe:
     env |= (inferred.env if is_inferred else {}) | settings.sandbox_env | config.env
 
     image = settings.sandbox_image or config.image or inferred.image
+    indexes = await usable_indexes(session)
     # Setup can read all that is granted, so a snapshot is only for sessions that are granted the same.
     granted = [(each.key, each.name) for each in state.grant.repositories]
-    inputs = [granted, image, setup, env, inferred.lock_digest, certificates, await usable_indexes(session)]
+    inputs = [granted, image, setup, env, inferred.lock_digest, certificates, indexes]
     return Recipe(
         key=hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:32],
         image=image,
@@ -59,7 +61,7 @@ async def recipe_for(session: LeasedSession, has_images: bool) -> Recipe:
         env=env,
         agent_env=inferred.agent_env if is_inferred else {},
         path=inferred.path if is_inferred else [],
-        notes=inferred.notes if is_inferred else [],
+        notes=[*(inferred.notes if is_inferred else []), *index_notes(session, indexes)],
         certificates=certificates,
         heads=heads,
     )
