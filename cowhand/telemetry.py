@@ -8,6 +8,7 @@ from typing import get_args
 
 import structlog
 from prometheus_client import Counter, Gauge, Histogram
+from sqlalchemy.exc import SQLAlchemyError
 
 from cowhand.errors import Layer
 
@@ -47,6 +48,7 @@ def _outline(error: BaseException) -> dict[str, object]:
 
 
 def record_error(layer: Layer, error: BaseException, **context: object) -> None:
+    layer = "queue" if isinstance(error, SQLAlchemyError) else layer  # whoever met it, the database failed
     ERRORS.labels(layer).inc()
     logger.warning("error", layer=layer, **_outline(error), **context)
 
