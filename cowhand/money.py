@@ -24,6 +24,7 @@ PRICES = {
     "claude-haiku-5-5": Price(input=0.1, output=0.5, cache_read=0.01, long_prompt_tokens=100_000, long_prompt_factor=5),
 }
 CACHE_WRITE_FACTOR = 1.25
+REGIONAL_FACTOR = 1.1  # for inference that is kept in one region
 PROMPT_TOKENS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 EVER = "ever"
 PAUSED_REASON = "The operator has paused all spending."

@@ -68,7 +68,7 @@ class Settings(BaseSettings):
 
     model: str = "claude-opus-5-6"
     model_provider: Literal["anthropic", "bedrock", "vertex", "foundry"] = "anthropic"
-    model_idle_seconds: PositiveFloat = 300
+    model_idle_seconds: PositiveFloat = 1500  # the API sends nothing of a tool's argument until it is whole
     context_window: PositiveInt = 1_000_000
     prices: dict[str, Price] = {}
     budget: PositiveFloat = 10

@@ -16,9 +16,9 @@ from worker.service import first_working_provider
 from worker.workspace.fleet import limits
 
 MODEL_REMEDIES = {
-    401: "The key was refused. Check ANTHROPIC_API_KEY.",
-    403: "The key may not use this model. Check its workspace, or set COWHAND_MODEL.",
-    404: "There is no such model for this key. Set COWHAND_MODEL.",
+    401: "The key was refused. Check ANTHROPIC_API_KEY, or your cloud's credentials.",
+    403: "These credentials may not use this model. Grant it, or set COWHAND_MODEL.",
+    404: "There is no such model for these credentials. Set COWHAND_MODEL.",
 }
 
 
@@ -33,7 +33,8 @@ async def check_model(settings: Settings) -> str:
     except Failure as failure:
         raise Misconfigured(f"{failure} {failure.next_step}") from None
     except anthropic.APIStatusError as error:
-        raise Misconfigured(MODEL_REMEDIES.get(error.status_code, f"{settings.model}: {error.api_message}")) from None
+        said = f"{settings.model}: {error.api_message or error.message}"
+        raise Misconfigured(f"{MODEL_REMEDIES.get(error.status_code, '')} ({said})".strip()) from None
     except anthropic.APIError:
         raise Misconfigured("No answer. Check ANTHROPIC_BASE_URL, HTTPS_PROXY and COWHAND_CA_FILE.") from None
     return f"{settings.model} answers"

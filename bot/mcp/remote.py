@@ -26,6 +26,7 @@ from cowhand.telemetry import record_error
 
 CONNECT_SECONDS = 60  # long enough to wait for another bot's refresh
 LONGEST_ANSWER = 2 * 2**20
+LARGEST_EVENT = 16 * 2**20  # the SDK's own limit would lose a large result after its tool has run
 
 
 class Remote:
@@ -62,7 +63,9 @@ class Remote:
             async with (
                 asyncio.timeout(to_connect) as deadline,
                 http,
-                mcp_client.new_client(streamable_http_client(self.server.url, http_client=http)) as client,
+                mcp_client.new_client(
+                    streamable_http_client(self.server.url, http_client=http, max_sse_event_size=LARGEST_EVENT)
+                ) as client,
             ):
                 deadline.reschedule(asyncio.get_running_loop().time() + to_work)
                 outcome = await work(client)

@@ -53,6 +53,9 @@ async def test_lasting_faults_are_explained_with_layer_and_next_step(world, monk
     lasting = {
         "key": (Fault.unauthorized(), "refused Cowhand's credentials", "check the model's key", 1),
         "limit": (Fault.spend_limit(), "reached its spend limit", "raise it", 1),
+        "contract": (Fault.http(429, "", "contract_spend_limit_reached"), "reached its spend limit", "raise it", 1),
+        "credit": (Fault.no_credit(), "no credit left", "raise it", 1),
+        "invalid": (Fault.error_event("validationException"), "refused the request", "Check `model`", 1),
         "retention": (Fault.http(400, "needs 30-day retention"), "needs 30-day retention", "Check `model`", 1),
         "missing": (Fault.http(404, "no such model"), "no such model", "Check `model`", 1),
         "huge": (Fault.http(413), "too long for the model", "shorter issue", 1),

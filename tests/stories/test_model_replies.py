@@ -95,7 +95,7 @@ async def test_thinking_is_replayed_and_left_out_once_it_is_refused(world):
     assert sent == logged and [each[0]["type"] for each in sent[:3]] == ["thinking", "redacted_thinking", "thinking"]
     assert world.model.refusals == []
 
-    altered = events.update().values(data=func.replace(events.c.data, "Working out", "Altered"))
+    altered = events.update().values(data=func.replace(events.c.data, '"thinking":""', '"thinking":"Altered"'))
     await world.log.database.write(lambda connection: connection.execute(altered).rowcount)
     await world.tell(issue, "/cowhand again")
     await world.restart()

@@ -54,13 +54,16 @@ def explain(error: Exception, context: Context) -> Exception:
 
 def _explain_status(error: anthropic.APIStatusError, context: Context) -> Exception:
     status, text = error.status_code, error.api_message or error.message
-    if error.error_code == "enforced_spend_limit_reached" or status == 402:
-        message = "The model's account has reached its spend limit."
+    code = error.error_code or ""
+    if code.endswith("spend_limit_reached") or status == 402 or "credit balance" in text:
+        message = "The model's account has reached its spend limit, or has no credit left."
         return Failure("model", message, f"Have the operator raise it, {THEN_RETRY}")
     if status in (401, 403):
         message = f"The model's API refused Cowhand's credentials ({status})."
         return Failure("model", message, f"Have the operator check the model's key, {THEN_RETRY}")
-    is_midstream = status == 200 and error.type != "invalid_request_error"
+    if code == "compaction_unavailable":  # there are other ways to compact
+        return Refused(status, text)
+    is_midstream = status == 200 and error.type not in ("invalid_request_error", "validationException")
     if is_midstream or status in (408, 409, 429) or status >= 500:
         retry_after = None
         with suppress(KeyError, ValueError):
@@ -68,7 +71,7 @@ def _explain_status(error: anthropic.APIStatusError, context: Context) -> Except
         return Outage(error.type or f"HTTP {status}", retry_after)
     if status == 413 or re.search("(prompt|input) is too long", text, re.IGNORECASE):
         return PromptTooLong(status, text)
-    if "compact" in text and context.opens_with_api_summary:
+    if (code.startswith("compaction_") or "compact" in text) and context.opens_with_api_summary:
         return StaleSummary(status, text)
     if "thinking" in text and context.messages and not context.dropped_thinking:
         return StaleThinking(status, text)

@@ -13,7 +13,7 @@ from tenacity import retry, retry_if_exception, stop_after_attempt, wait_random
 
 from cowhand import events as e
 from cowhand.errors import Failure
-from cowhand.money import PROMPT_TOKENS, cost_of, price_of
+from cowhand.money import PROMPT_TOKENS, REGIONAL_FACTOR, cost_of, price_of
 from cowhand.telemetry import SECONDS, logger, record_error
 from worker.harness.clients import open_client
 from worker.harness.context import BYTES_PER_TOKEN, Context
@@ -26,6 +26,7 @@ __all__ = ["Model", "open_client"]
 MAX_TOKENS = 64_000
 MAX_TOKENS_AFTER_A_CUT = 128_000
 DEADLINE_SECONDS = 3600
+TOKENS_A_SECOND = 50  # thinking and unfinished arguments are billed, though not sent
 MOST_OUTAGES = 20  # in a row, which takes about an hour
 MOST_CACHE_MISSES = 3
 CACHE = {"type": "ephemeral"}
@@ -66,7 +67,8 @@ class Model:
         def bill() -> dict[str, Any]:
             usage, seconds = arrival.usage(), time.monotonic() - arrival.began
             SECONDS.labels("model").observe(seconds)
-            return {"model": request["model"], "usage": usage, "cost": cost_of(usage, price), "seconds": seconds}
+            cost = cost_of(usage, price) * (REGIONAL_FACTOR if self._is_regional(request["model"], arrival) else 1)
+            return {"model": request["model"], "usage": usage, "cost": cost, "seconds": seconds}
 
         try:
             await self._stream(session, request, arrival)
@@ -92,6 +94,12 @@ class Model:
             refusal=getattr(message.stop_details, "category", None),
             **bill(),
         )
+
+    def _is_regional(self, model: str, arrival: "Arrival") -> bool:
+        if isinstance(self.client, anthropic.AsyncAnthropicVertex):
+            return self.client.region != "global"
+        geography = arrival.message and arrival.message.usage.inference_geo
+        return geography == "us" or (".anthropic." in model and not model.startswith("global."))
 
     async def _stream(self, session: LeasedSession, request: e.Json, arrival: "Arrival") -> None:
         async with asyncio.timeout(DEADLINE_SECONDS), self._messages.stream(**request) as stream:
@@ -127,7 +135,8 @@ class Arrival:
             usage.update({kind: getattr(part, kind, None) or 0 for kind in (*PROMPT_TOKENS, "output_tokens")})
         # The final count comes at a stream's end, so one that breaks off is charged by estimate.
         if not self.is_whole:
-            usage["output_tokens"] = max(usage["output_tokens"], self.characters // BYTES_PER_TOKEN)
+            unseen = min(MAX_TOKENS, int((time.monotonic() - self.began) * TOKENS_A_SECOND))
+            usage["output_tokens"] = max(usage["output_tokens"], self.characters // BYTES_PER_TOKEN, unseen)
         if not any(usage[kind] for kind in PROMPT_TOKENS):
             usage["input_tokens"] = self.expected_prompt_tokens
         return dict(usage)

@@ -46,7 +46,7 @@ def _thinking(reply: Reply, request: Request, prompt: Prompt) -> list[Json]:
     pauses = reply.stop_reason == "pause_turn"
     if not pauses and (reply.thinking == "none" or options.get("type") == "disabled"):
         return []
-    empty = reply.thinking == "empty" or options.get("display") == "omitted" or request.step % 3 == 2
+    empty = reply.thinking == "empty" or options.get("display") != "summarized"
     text = "" if empty else f"Working out step {request.step + 1}."
     return [prompt.thinking_block(text, redacted=reply.thinking == "redacted", pauses=pauses)]
 
@@ -57,8 +57,7 @@ def _is_cut_call(message: Json, block: Json) -> bool:
 
 
 def whole(message: Json) -> Json:
-    content = [b | {"input": {}} if _is_cut_call(message, b) else b for b in message["content"]]
-    return message | {"content": content}
+    return message | {"content": [block for block in message["content"] if not _is_cut_call(message, block)]}
 
 
 def events(message: Json) -> Iterator[Json]:
@@ -72,7 +71,9 @@ def events(message: Json) -> Iterator[Json]:
         yield {"type": "content_block_start", "index": index, "content_block": start}
         for delta in deltas[:1] if _is_cut_call(message, block) else deltas:
             yield {"type": "content_block_delta", "index": index, "delta": delta}
-        yield {"type": "content_block_stop", "index": index}
+        yield {"type": "content_block_stop", "index": index} | (
+            {"incomplete": True} if _is_cut_call(message, block) else {}
+        )
     yield {"type": "message_delta", "delta": ending, "usage": message["usage"]}
     yield {"type": "message_stop"}
 
