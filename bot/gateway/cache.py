@@ -79,7 +79,13 @@ class GitCache:
         """Where the repository is now, and the Authorization header for it."""
         if not (self._github and repository.installation):
             return self.addresses.get(repository.url, repository.url), None
-        token = await self._github.token(repository.installation, repository.id, purpose, anew)
+        try:
+            token = await self._github.token(repository.installation, repository.id, purpose, anew)
+        except Refused as refusal:
+            if purpose != "push" or refusal.status_code != 422:
+                raise
+            # The installation lacks `workflows`. Most pushes do without, and GitHub names it for the rest.
+            return await self.address(repository, "api", anew)
         secret = base64.b64encode(f"x-access-token:{token.value}".encode()).decode()
         return f"{self._settings.github_url}/{token.repository['full_name']}.git", f"Basic {secret}"
 

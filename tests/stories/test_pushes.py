@@ -207,3 +207,17 @@ async def test_lfs_files_come_down_and_go_up(start, tmp_path):
         oid = hashlib.sha256(content).hexdigest()
         assert f"oid sha256:{oid}" in await world.file(BRANCH, name)
         assert next(world.repo.path.rglob(oid)).read_bytes() == content
+
+
+async def test_without_the_workflows_permission_only_a_workflow_change_is_refused(world):
+    await world.quiet()
+    del world.repo.installation.permissions["workflows"]
+    world.github.expire_tokens()  # those that were issued with it
+    issue = await world.work(*MAIN_JOB)
+    assert "42" in await world.file(BRANCH, "app.py")
+
+    await world.push("main", {".github/workflows/ci.yml": "on: push"})
+    await go_on(world, issue, bash("git pull -q --no-edit origin main && git push"))
+
+    assert "without `workflows` permission" in (await world.results(issue))[-1]
+    await world.status(issue, "A push was refused")
