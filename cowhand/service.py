@@ -41,6 +41,7 @@ async def serving(app: web.Application, host: str, port: int) -> AsyncIterator[s
 def tls_context(ca_file: Path | None) -> ssl.SSLContext:
     context = ssl.create_default_context()
     if ca_file:
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Python 3.13's default, which many company roots fail
         try:
             context.load_verify_locations(ca_file)
         except OSError as error:

@@ -61,7 +61,7 @@ class Company(AsyncExitStack):
         await relay(f"https://{self.sites[name]}", reader, writer)
 
 
-@pytest.mark.parametrize(("scheme", "exempt"), [("http", ()), ("https", (MODEL,)), ("http", (GITHUB, MODEL))])
+@pytest.mark.parametrize(("scheme", "exempt"), [("http", ()), ("https", ()), ("http", (GITHUB, MODEL))])
 async def test_every_outbound_path_takes_the_proxy_and_the_authority(start, scheme, exempt, tmp_path, monkeypatch):
     if not shutil.which("npm"):
         missing("npm")
