@@ -8,7 +8,9 @@ from collections import Counter
 from typing import Any
 
 import anthropic
-from anthropic.types.beta import BetaMessage
+from anthropic.lib.streaming import BetaAsyncMessageStreamManager
+from anthropic.types.beta import BetaMessage, BetaRawMessageStreamEvent
+from pydantic_core import to_json
 from tenacity import retry, retry_if_exception, stop_after_attempt, wait_random
 
 from cowhand import events as e
@@ -101,8 +103,24 @@ class Model:
         geography = arrival.message and arrival.message.usage.inference_geo
         return geography == "us" or (".anthropic." in model and not model.startswith("global."))
 
+    def _open(self, request: e.Json) -> BetaAsyncMessageStreamManager[Any]:
+        # The clouds' clients rewrite the body. Otherwise it is encoded here, five times as fast as the SDK
+        # does it, which is most of a step's time in a long session.
+        if type(self.client) is not anthropic.AsyncAnthropic or "extra_body" in request:
+            return self._messages.stream(**request)
+        body = {name: value for name, value in request.items() if name != "betas"} | {"stream": True}
+        answer = self.client.post(
+            "/v1/messages?beta=true",
+            content=to_json(body),
+            options={"headers": {"anthropic-beta": ",".join(request["betas"])} if "betas" in request else {}},
+            cast_to=BetaMessage,
+            stream=True,
+            stream_cls=anthropic.AsyncStream[BetaRawMessageStreamEvent],
+        )
+        return BetaAsyncMessageStreamManager(answer)
+
     async def _stream(self, session: LeasedSession, request: e.Json, arrival: "Arrival") -> None:
-        async with asyncio.timeout(DEADLINE_SECONDS), self._messages.stream(**request) as stream:
+        async with asyncio.timeout(DEADLINE_SECONDS), self._open(request) as stream:
             try:
                 async for event in stream:
                     arrival.message = stream.current_message_snapshot
