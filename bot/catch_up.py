@@ -1,11 +1,13 @@
 """GitHub never retries a delivery, so the bot asks for those that it missed."""
 
 import time
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from datetime import datetime
 
 from pydantic import ValidationError
 
+from bot.github.client import Client
 from bot.github.errors import Refused
 from bot.jobs import Attempt, Job
 from bot.runtime import Bot
@@ -13,6 +15,15 @@ from bot.webhook import accept, is_wanted
 from cowhand.events import Json
 
 LATENESS = 600  # a delivery can be listed well after the time that it bears
+
+
+async def _deliveries(api: Client) -> AsyncIterator[Json]:
+    try:
+        async for delivery in api.getiter("/app/hook/deliveries?per_page=100"):
+            yield delivery
+    except Refused as refusal:
+        if refusal.status_code != 404:  # the App's webhook is off
+            raise
 
 
 class CatchUp(Job, kind="catch-up"):
@@ -23,7 +34,7 @@ class CatchUp(Job, kind="catch-up"):
         horizon = attempt.result.get("through", 0) - LATENESS
         handled: dict[str, float] = attempt.result.get("handled", {})
         arrived, missed = set(handled), {}
-        async for delivery in api.getiter("/app/hook/deliveries?per_page=100"):
+        async for delivery in _deliveries(api):
             if datetime.fromisoformat(delivery["delivered_at"]).timestamp() < horizon:
                 break
             if 200 <= delivery["status_code"] < 300:

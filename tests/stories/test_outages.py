@@ -54,6 +54,20 @@ async def test_errors_and_lost_replies_post_nothing_twice(world):
     assert (len(await world.maintainer.get("pulls")), len(await world.maintainer.bot_comments(issue))) == (1, 1)
 
 
+async def test_a_push_that_landed_as_its_bot_died_is_logged_all_the_same(start, monkeypatch):
+    world = await start(lease_seconds=2)
+    log = world.cowhand.stack.bot.log
+
+    async def emit_all_but_pushes(session_id, event, emit=log.emit_event, **options):
+        return None if isinstance(event, e.Pushed) else await emit(session_id, event, **options)
+
+    monkeypatch.setattr(log, "emit_event", emit_all_but_pushes)
+    issue = await world.work(*MAIN_JOB)
+
+    await world.status(issue, "Ready for review: #2")
+    assert len(await world.events(issue, e.Pushed)) == 1
+
+
 @pytest.mark.parametrize(("kind", "status"), [("primary", 403), ("secondary", 429)])
 async def test_a_rate_limit_is_waited_out_in_silence(world, kind, status):
     world.script(say("Answered."))
