@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import docker
 from docker.errors import APIError, DockerException, ImageNotFound, NotFound
 
+from cowhand.telemetry import logger
 from worker.sandbox import launch
 from worker.sandbox.docker_stream import open_stream
 from worker.sandbox.provider import WORKSPACE, Resources, SandboxError, SandboxGone, Stream
@@ -76,6 +77,8 @@ class DockerProvider:
     async def check(self) -> None:
         if (await self._call(lambda: self._api.version()))["Os"] != "linux":
             raise SandboxError("The Docker engine runs Windows containers. Switch it to Linux containers.")
+        if (await self._call(lambda: self._api.info())).get("DockerRootDir", "").startswith("/var/snap/"):
+            raise SandboxError("Docker from a snap cannot run under no-new-privileges. Install Docker Engine.")
 
     async def provision(self, resources: Resources) -> str:
         handle = launch.new_handle()
@@ -191,7 +194,8 @@ class DockerProvider:
             raise SandboxError(f"There is no snapshot {resources.snapshot!r}.")
         try:
             progress = self._api.pull(resources.image, stream=True, decode=True)
-            problems = [step["error"] for step in progress if "error" in step]
+            problems = [step.get("errorDetail", {}).get("message") or step.get("error") for step in progress]
+            problems = list(filter(None, problems))
         except APIError as error:
             problems = [error.explanation]
         if problems:
@@ -221,7 +225,7 @@ class DockerProvider:
 
     def _create(self, handle: str, resources: Resources) -> None:
         boot = BOOT if resources.snapshot is None else LIFT_TRACKED_DIRECTORIES + BOOT
-        self._api.create_container(
+        created = self._api.create_container(
             self._image(resources),
             name=handle,
             hostname="sandbox",
@@ -250,6 +254,8 @@ class DockerProvider:
                 log_config={"type": "none"},
             ),
         )
+        for warning in created.get("Warnings") or ():  # such as a limit that a rootless engine has dropped
+            logger.warning("engine warning", warning=warning)
 
     def _remove_if_untagged(self, image: str) -> None:
         with contextlib.suppress(APIError):  # still in use

@@ -903,7 +903,8 @@ async def main(settings: dict[str, Any]) -> None:
     resident.start(resident.limits.watch(resident.limits.check_processes))
     resident.start(resident.limits.watch(resident.limits.check_disk))
     if isinstance(settings["listen"], int):
-        await asyncio.start_unix_server(resident.serve, sock=socket.socket(fileno=settings["listen"]))
+        # start_unix_server would look the socket's path up, and that is not in the sandbox.
+        await asyncio.start_server(resident.serve, sock=socket.socket(fileno=settings["listen"]))
     else:
         await asyncio.start_unix_server(resident.serve, "\0" + settings["listen"])
     print("ready", flush=True)
