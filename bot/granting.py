@@ -6,11 +6,12 @@ from urllib.parse import urlsplit
 
 from bot.access import can_write, permission, serves
 from bot.github import payloads
-from bot.github.app import Repo
+from bot.github.app import GitHubApp, Repo
 from bot.github.errors import Refused
 from bot.repository_files import RepositoryFiles
-from cowhand.events import Json
+from cowhand.events import ChildStarted, Json, SandboxStarted
 from cowhand.grant import Grant, Repository, branch_name
+from cowhand.state import State
 
 MOST_SIBLINGS = 20
 
@@ -79,6 +80,28 @@ async def siblings(repo: Repo, own: Repository, files: RepositoryFiles, requeste
 
     granted = await asyncio.gather(*(grant(*each) for each in list(wanted.items())[:MOST_SIBLINGS]))
     return [each for each in granted if each]
+
+
+async def would_leak(github: GitHubApp, own: Repository, sibling: Repository) -> bool:
+    """By what GitHub says now: either may have changed since the grant."""
+    ours, theirs = await asyncio.gather(github.of(own).get(), github.of(sibling).get())
+    return bool(theirs["private"] and not ours["private"])
+
+
+async def knows_too_much(github: GitHubApp, state: State, requester: str | None = None) -> bool:
+    """A session remembers what it has read, so narrowing its grant would not keep that from anyone."""
+
+    async def is_hidden(sibling: Repository) -> bool:
+        repo = github.of(sibling)
+        try:
+            if await would_leak(github, state.repository, sibling):
+                return True
+            return bool(requester and (await repo.get())["private"] and await permission(repo, requester) == "none")
+        except Refused:  # the App has lost it, so only a private thread is known to be safe
+            return sibling.private and not (await github.of(state.repository).get())["private"]
+
+    has_read = SandboxStarted.type in state.latest or ChildStarted.type in state.latest
+    return has_read and any(await asyncio.gather(*map(is_hidden, state.siblings.values())))
 
 
 def _submodules(gitmodules: str, own: Repository) -> list[str]:

@@ -8,6 +8,7 @@ from cronsim import CronSim
 
 from bot.github import payloads
 from bot.github.app import Repo
+from bot.github.errors import Refused
 from bot.jobs import Attempt, Job
 from bot.outbox import Write, marked, marker
 from bot.repository_files import read_config
@@ -57,7 +58,7 @@ class Timetable(Job, kind="timetable"):
 async def _tasks(repo: Repo) -> list[Json]:
     try:
         return [task.model_dump() for task in (await read_config(repo)).schedule[:MOST_TASKS]]
-    except ConfigError:  # explained to whoever next calls the bot
+    except (ConfigError, Refused):  # explained to whoever next calls the bot
         return []
 
 

@@ -3,10 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from bot.granting import knows_too_much
 from bot.prompts import prompt
 from bot.repository_files import read_repository_files
 from bot.runtime import Bot
 from cowhand import events as e
+from cowhand.config import ConfigError
 from cowhand.log import Session
 from cowhand.prompts import prompt as common_prompt
 from cowhand.state import State
@@ -24,7 +26,7 @@ def approval_for(state: State) -> Approval | None:
     """What approving would mean just now."""
     commits, calls = list(state.held.values()), list(state.held_calls)
     if commits or calls or state.planning:
-        words = prompt("standing", kind="approve", commits=commits, calls=calls, plan=state.planning)
+        words = prompt("standing", kind="approve", commits=commits, calls=calls, plan=not (commits or calls))
         return Approval(words, {"approves": [*commits, *calls]})
     conflicted = [pull for pull in state.pulls.values() if pull.waiting_for == "leave_to_merge"]
     return Approval(prompt("standing", kind="approve_merge", base=conflicted[0].base)) if conflicted else None
@@ -42,6 +44,8 @@ def message(author: str, words: str, thread: int | None = None, **effects: Any) 
 async def reconfigured(bot: Bot, session: Session) -> list[e.Event]:
     """Each request brings the default branch's config. A child or a fork keeps what it was given."""
     state = session.state
+    if state.repository.id and await knows_too_much(bot.github, state):
+        raise ConfigError("This session has read a private repository, and its own is public now. Start another.")
     if state.repository.id is None or state.origin.ancestors or state.forked_from:
         return []
     files = await read_repository_files(bot.github.of(state.repository))

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from bot.access import writers_among
 from bot.github.app import Repo
@@ -16,6 +17,13 @@ LONGEST_THREAD = 100_000
 LONGEST_COMMENT = 20_000
 MOST_PARSED = 400_000  # characters of source, of which little may turn out to be visible
 HUNK_LINES = 12
+LAST_EDIT = """
+query($owner: String!, $name: String!, $number: Int!) { repository(owner: $owner, name: $name) {
+  issueOrPullRequest(number: $number) {
+    ... on Issue { lastEditedAt editor { login __typename } }
+    ... on PullRequest { lastEditedAt editor { login __typename } }
+  }
+} }"""
 
 
 @dataclass(frozen=True)
@@ -119,6 +127,25 @@ class Thread:
             from_bots=from_bots,
         )
         return reading
+
+
+async def as_it_stood(repo: Repo, issue: Issue, at: float) -> Issue:
+    """Withholds a title or description that an outsider may have changed since a writer looked."""
+
+    def is_later(moment: str | None) -> bool:
+        return moment is not None and datetime.fromisoformat(moment).timestamp() >= at
+
+    if issue.updated_at.timestamp() < at or await writers_among(repo, [issue.user]):
+        return issue
+    edits = (await repo.query(LAST_EDIT, number=issue.number))["repository"]["issueOrPullRequest"]
+    history = await repo.all(f"issues/{issue.number}/events")
+    is_newer = issue.created_at.timestamp() > at
+    changed = {
+        "title": any(each["event"] == "renamed" and is_later(each["created_at"]) for each in history),
+        "body": is_later(edits["lastEditedAt"]),
+    }
+    withheld = "(withheld: it was written or edited after the request)"
+    return issue.model_copy(update={part: withheld for part, was in changed.items() if was or is_newer})
 
 
 def _bot_name(login: str) -> str:

@@ -8,13 +8,13 @@ import tempfile
 from pathlib import Path
 
 from pydantic import SecretStr
-from sqlalchemy import Connection, Engine, delete, func, insert, select, update
+from sqlalchemy import Connection, Engine, Table, delete, func, insert, select, update
 
 from cowhand import facts, schema
 from cowhand.database import open_database
 from cowhand.errors import Misconfigured
 from cowhand.keys import store_app, write_private
-from cowhand.settings import APP_FILE, KEY_FILE, MODEL_FILE, Settings
+from cowhand.settings import KEY_FILE, MODEL_FILE, Settings
 
 DATABASE, APP, VAULT_KEY = "cowhand.db", "app.json", "vault.key"
 MEMBERS = (DATABASE, APP, KEY_FILE, VAULT_KEY, MODEL_FILE)
@@ -43,8 +43,7 @@ def _copy(source: Engine, target: Connection) -> int:
 
 
 def _key_files(settings: Settings) -> dict[str, Path | None]:
-    vault_key = settings.vault_key_file or settings.home / VAULT_KEY
-    return {KEY_FILE: settings.private_key_file, VAULT_KEY: vault_key, MODEL_FILE: settings.home / MODEL_FILE}
+    return {KEY_FILE: settings.private_key_file, VAULT_KEY: settings.vault_key, MODEL_FILE: settings.home / MODEL_FILE}
 
 
 async def back_up(settings: Settings, destination: Path) -> int:
@@ -55,10 +54,15 @@ async def back_up(settings: Settings, destination: Path) -> int:
             open_database(f"sqlite:///{directory / DATABASE}") as copy,
         ):
             count = await copy.write(lambda connection: _copy(source.engine, connection))
+            if (
+                await copy.read(lambda connection: _has_rows(connection, schema.vault))
+                and not settings.vault_key.exists()
+            ):
+                raise Misconfigured(f"The vault has entries, but its key is not at {settings.vault_key}.")
         values = {name: getattr(settings, name) for name in APP_SETTINGS}
         (directory / APP).write_text(json.dumps(values, default=SecretStr.get_secret_value))
         for name, path in _key_files(settings).items():
-            if path and path.exists():
+            if path and (path.exists() or name == KEY_FILE):
                 shutil.copyfile(path, directory / name)
         (packed := directory / "backup.tar").touch(0o600)
         with packed.open("wb") as file:
@@ -72,25 +76,30 @@ async def back_up(settings: Settings, destination: Path) -> int:
 
 
 async def restore(settings: Settings, backup: Path) -> int:
-    vault_key = settings.vault_key_file or settings.home / VAULT_KEY
     with tempfile.TemporaryDirectory(dir=settings.home) as scratch:
         directory = Path(scratch)
         _unpack(backup, directory)
-        files = {settings.home / MODEL_FILE: directory / MODEL_FILE, vault_key: directory / VAULT_KEY}
+        files = {settings.home / name: directory / name for name in (MODEL_FILE, KEY_FILE)}
+        files[settings.vault_key] = directory / VAULT_KEY
         keys = {target: file.read_bytes() for target, file in files.items() if file.exists()}
-        differing = [path for path, data in keys.items() if path.exists() and path.read_bytes() != data]
-        if differing or (settings.home / APP_FILE).exists():
-            raise Misconfigured(f"{[*differing, settings.home / APP_FILE][0]} exists. Restore into an empty home.")
+        for path in [path for path, data in keys.items() if path.exists() and path.read_bytes() != data]:
+            raise Misconfigured(f"{path} holds another key. Restore into an empty home.")
         async with (
             open_database(f"sqlite:///{directory / DATABASE}") as source,
             open_database(settings.database) as target,
         ):
-            count = await target.write(lambda connection: _fill(source.engine, connection))
-        for path, data in keys.items():
-            write_private(path, data)
-        if (directory / KEY_FILE).exists():
-            store_app(settings.home, (directory / KEY_FILE).read_bytes(), json.loads((directory / APP).read_text()))
-    return count
+            if await target.read(lambda c: _has_rows(c, schema.sessions) or _has_rows(c, schema.vault)):
+                raise Misconfigured("This database is in use already. Restore into an empty one.")
+            # The keys go first, so that a restore that fails can be run again.
+            for path, data in keys.items():
+                write_private(path, data)
+            if private_key := keys.get(settings.home / KEY_FILE):
+                store_app(settings.home, private_key, json.loads((directory / APP).read_text()))
+            return await target.write(lambda connection: _fill(source.engine, connection))
+
+
+def _has_rows(connection: Connection, table: Table) -> bool:
+    return connection.execute(select(table).limit(1)).first() is not None
 
 
 def _unpack(backup: Path, directory: Path) -> None:
@@ -107,8 +116,6 @@ def _unpack(backup: Path, directory: Path) -> None:
 
 
 def _fill(source: Engine, connection: Connection) -> int:
-    if any(connection.execute(select(table).limit(1)).first() for table in (schema.sessions, schema.vault)):
-        raise Misconfigured("This database is in use already. Restore into an empty one.")
     if connection.dialect.name == "postgresql":
         connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
     count = _copy(source, connection)
@@ -116,6 +123,8 @@ def _fill(source: Engine, connection: Connection) -> int:
     # Any of these may have run since the backup, so each has to look for what it would post.
     pending = update(schema.jobs).where(schema.jobs.c.due_at.is_not(None))
     connection.execute(pending.values(attempts=1, lease=None, lease_until=0))
+    # With these cursors it would do again what was asked or scheduled since the backup.
+    connection.execute(delete(schema.jobs).where(schema.jobs.c.kind.in_(["poll", "timetable"])))
     # With a new id it leaves alone the sandboxes of the deployment that it came from.
     for name, value in {"deployment": None, facts.PAUSED: "yes"}.items():
         facts.put(connection, name, value)

@@ -93,7 +93,8 @@ def _valid_cron(text: str) -> str:
     try:
         if len(text.split()) != 5:
             raise CronSimError("Wrong number of fields")
-        CronSim(text, datetime.now(UTC))
+        if len(CronSim(text, datetime.now(UTC)).minutes) > 1:
+            raise CronSimError("A task runs at most once an hour")
     except CronSimError as error:
         raise ValueError(f'{str(error).lower()}; expected five cron fields such as "0 6 * * 1"') from None
     return text

@@ -1,4 +1,4 @@
-"""Erases sessions for good. What they spent still counts against the caps."""
+"""Erases sessions for good. What they spent still counts, in caps and reports."""
 
 import time
 from functools import partial
@@ -13,15 +13,15 @@ from cowhand.schema import jobs, sessions, watches
 
 def erase(connection: Connection, session_id: str) -> int:
     """Erases its children too, and returns how many sessions that made. Their sandboxes are then reaped."""
-    row = connection.execute(select(sessions.c.lease_until).filter_by(id=session_id).with_for_update()).first()
+    row = connection.execute(select(sessions.c.wake_at).filter_by(id=session_id).with_for_update()).first()
     if row is None:
         return 0
-    if row.lease_until > time.time():
-        raise Misconfigured(f"Session {session_id} is running. Stop it first.")
+    if row.wake_at is not None:
+        raise Misconfigured(f"Session {session_id} is running or waiting to. Stop it first.")
     children = connection.scalars(select(sessions.c.id).filter_by(parent=session_id)).all()
     erased = 1 + sum(erase(connection, child) for child in children)
     for table in schema.metadata.sorted_tables:
-        if "session_id" in table.c:
+        if "session_id" in table.c and table is not schema.charges:
             connection.execute(delete(table).filter_by(session_id=session_id))
     connection.execute(delete(jobs).where(jobs.c.key.startswith(f"{session_id}/")))
     connection.execute(delete(sessions).filter_by(id=session_id))

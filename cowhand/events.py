@@ -96,6 +96,10 @@ class UserMessage(Input, type="user.message"):
     budget: float | None = None
     allows_host: str | None = None
 
+    @property
+    def approves_plan(self) -> bool:
+        return self.approves == []
+
 
 class UserInterrupt(Input, type="user.interrupt"):
     reason: str

@@ -2,6 +2,7 @@
 
 import json
 import os
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -9,12 +10,19 @@ from cowhand.settings import APP_FILE, KEY_FILE, MODEL_FILE
 
 
 def write_private(path: Path, data: bytes) -> None:
-    partial = path.with_name(f"{path.name}.partial")
-    with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+    """Whole or not at all, durably, and for the owner alone."""
+    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
         file.write(data)
         file.flush()
         os.fsync(file.fileno())
-    partial.replace(path)
+    if path.exists():  # an operator who is root must not lock the bot's user out
+        os.chown(file.name, path.stat().st_uid, -1)
+    os.replace(file.name, path)
+    directory = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(directory)
+    finally:
+        os.close(directory)
 
 
 def _dotenv(values: Mapping[str, str]) -> bytes:

@@ -106,6 +106,10 @@ class Settings(BaseSettings):
         return f"sqlite:///{self.home / 'cowhand.db'}"
 
     @property
+    def vault_key(self) -> Path:
+        return (self.vault_key_file or self.home / "vault.key").expanduser()
+
+    @property
     def api_url(self) -> str:
         if self.github_api_url:
             return self.github_api_url.rstrip("/")

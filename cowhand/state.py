@@ -13,6 +13,7 @@ class State(BaseModel):
     origin: e.SessionCreated
     grant: Grant
     config: Config
+    siblings: dict[str, Repository] = {}  # every further repository that it was ever granted, by key
     latest: dict[str, int] = {}  # event type -> its last position, steps aside
 
     status: Literal["queued", "running", "rescheduling", "idle"] = "idle"
@@ -93,6 +94,7 @@ class State(BaseModel):
                 if event.grant.commit != self.grant.commit and not self.repository.writable:
                     self.sandboxes = {}  # a reviewer starts afresh on each commit
                 self.grant, self.config = event.grant, event.config
+                self.siblings |= {each.key: each for each in event.grant.repositories[1:]}
             case e.SessionForked():
                 self.sandboxes, self.pushes, self.pulls, self.verified = {}, {}, {}, None
                 self.children, self.approved, self.allowed_hosts, self.budget_override = {}, [], [], None
@@ -137,6 +139,7 @@ class State(BaseModel):
             case e.Pushed():
                 self.pushes[event.push.repository] = event.push
                 self.held.pop(event.push.repository, None)
+                self.approved = [each for each in self.approved if each not in (event.push.commit, event.push.unsigned)]
             case e.Verified():
                 self.verified = event
             case e.PullChanged():
@@ -156,7 +159,7 @@ class State(BaseModel):
         self.planning |= message.plan_only
         self.budget_override = message.budget or self.budget_override
         self.shown |= {name: max(last, self.shown.get(name, 0)) for name, last in message.shown.items()}
-        if message.approves is not None:
-            self.planning, self.approved = False, message.approves
+        self.planning &= not message.approves_plan
+        self.approved = message.approves or self.approved
         if message.allows_host:
             self.allowed_hosts.append(message.allows_host)

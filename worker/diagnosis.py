@@ -37,6 +37,10 @@ async def check_model(settings: Settings) -> str:
         raise Misconfigured(f"{MODEL_REMEDIES.get(error.status_code, '')} ({said})".strip()) from None
     except anthropic.APIError:
         raise Misconfigured("No answer. Check ANTHROPIC_BASE_URL, HTTPS_PROXY and COWHAND_CA_FILE.") from None
+    except Misconfigured:
+        raise
+    except Exception as error:  # each cloud's library has errors of its own, whose text may quote a credential
+        raise Misconfigured(f"{type(error).__name__}. Check your credentials for {settings.model_provider}.") from None
     return f"{settings.model} answers"
 
 

@@ -12,8 +12,10 @@ from bot.gateway.packets import Update
 from bot.gateway.signing import publish_signed
 from bot.github.errors import Refused
 from bot.granting import is_protected, rules_of
+from bot.repository_files import read_config
 from bot.runtime import Bot
 from cowhand import events as e
+from cowhand.config import ConfigError
 from cowhand.grant import Repository
 from cowhand.log import Session
 from cowhand.timeline import printable
@@ -31,12 +33,13 @@ class Push:
     def __init__(self, bot: Bot, session: Session, repository: Repository, update: Update) -> None:
         self.bot, self.session, self.repository, self.update = bot, session, repository, update
         self.state, self.branch = session.state, session.state.grant.branch
+        self.is_own = repository == self.state.repository
+        self.seen = self.state.grant.commit if self.is_own else None
         self.remark = ""
 
     async def receive(self, pack: AsyncIterable[bytes], still_leased: Callable[[], Awaitable[Session]]) -> str | None:
         """Returns why the push was not made, or None."""
-        is_own = self.repository == self.state.repository
-        cache = await self.bot.git.refresh(self.repository, self.state.grant.commit if is_own else None)
+        cache = await self.bot.git.refresh(self.repository, self.seen)
         with self.bot.git.quarantine() as incoming:
             (Path(incoming) / "pack").mkdir()
             objects = {"GIT_OBJECT_DIRECTORY": incoming}
@@ -65,8 +68,14 @@ class Push:
     async def _check(self, git: Git, current: str | None) -> bool:
         """Returns whether the repository's rules want signed commits."""
         new, patterns = self.update.new, self.state.config.protected_paths
-        if why := await rules.against_history(git, current, new) or await rules.against_paths(
-            git, current, new, patterns
+        if not self.is_own:
+            patterns = [*patterns, *await self._its_own_protected_paths()]
+            if current and not self.state.grant.own_branch and self.repository.name not in self.state.pushes:
+                raise Declined(f"{self.branch} in {self.repository.name} is somebody else's branch")
+        if why := (
+            await rules.against_history(git, current, new)
+            or await rules.against_forks(git, new, self.seen)
+            or await rules.against_paths(git, current, new, patterns)
         ):
             raise Declined(why)
         if self.repository.id is None:
@@ -79,15 +88,35 @@ class Push:
             "required_signatures" in each for each in await asyncio.gather(*(rules_of(repo, b) for b in branches))
         )
 
+    async def _its_own_protected_paths(self) -> list[str]:
+        try:
+            return (await read_config(self.bot.github.of(self.repository))).protected_paths
+        except ConfigError as error:
+            raise Declined(f"{self.repository.name} has a mistake in its configuration: {error}") from error
+
     async def _is_held(self, git: Git, current: str | None, latest: Session) -> bool:
-        hold, new = self.bot.settings.hold, self.update.new
-        applies = hold == "always" or (hold == "outsiders" and latest.state.read_outsider)
-        if not applies or self.repository.id is None or new in latest.state.approved:
+        new = self.update.new
+        if not rules.needs_approval(latest.state, self.repository, self.bot.settings) or new in latest.state.approved:
             return False
         # After a merge, a diff from the branch's last commit would be mostly the base's own changes.
         is_linear = current and not await git.text("rev-list", "--merges", f"{current}..{new}")
         span = f"{current}..{new}" if is_linear else f"refs/heads/{self.state.base_of(self.repository)}...{new}"
-        diff = await git.text("diff", *PLAIN_DIFF, "--text", "--stat", "--patch", "-M", span, limit=LARGEST_HELD_DIFF)
+        patch, paths = (*PLAIN_DIFF, "--text", "--patch", "-M"), await rules.paths_by_commit(git, new)
+        # Where a file changes twice, the sum can hide what one commit added and another took out.
+        each_patch = (*patch, "--cc") if len(paths) > len(set(paths)) else ()
+        commands = [
+            ("diff", *patch, "--stat", span),
+            (
+                "log",
+                "--reverse",
+                "--format=commit %h by %an <%ae>%n%w(0,4,4)%B",
+                *each_patch,
+                new,
+                "--not",
+                "--branches",
+            ),
+        ]
+        diff = "\n\n".join([await git.text(*command, limit=LARGEST_HELD_DIFF) for command in commands])
         if len(diff.encode()) >= LARGEST_HELD_DIFF - 1:
             raise Declined("this push needs a writer's approval, and its diff is too large to read: push it in parts")
         held = e.PushHeld(repository=self.repository.name, commit=new, diff=printable(diff))

@@ -7,10 +7,11 @@ from aiohttp import web
 
 from bot.gateway import lfs
 from bot.gateway.door import authenticate, guarded
-from bot.gateway.git import CHUNK, Git, feed
+from bot.gateway.git import CHUNK, Git, GitError, feed
 from bot.gateway.packets import FLUSH, BadPush, packet, read_updates, report
 from bot.gateway.push import Push
-from bot.gateway.rules import against_ref
+from bot.gateway.rules import against_ref, needs_approval
+from bot.granting import would_leak
 from bot.runtime import Bot
 from cowhand import events as e
 from cowhand.errors import ToolError
@@ -30,10 +31,13 @@ def git_routes(bot: Bot) -> list[web.RouteDef]:
     ]
 
 
-def _granted(session: Session, request: web.Request, to_write: bool = False) -> Repository:
-    repository = session.state.grant.find(f"{request.match_info['owner']}/{request.match_info['name']}")
-    if repository is None or (to_write and session.state.why_no_push(repository)):
+async def _granted(bot: Bot, session: Session, request: web.Request, to_write: bool = False) -> Repository:
+    state = session.state
+    repository = state.grant.find(f"{request.match_info['owner']}/{request.match_info['name']}")
+    if repository is None or (to_write and state.why_no_push(repository)):
         raise web.HTTPForbidden(text="This session was not granted that.")
+    if repository != state.repository and await would_leak(bot.github, state.repository, repository):
+        raise web.HTTPForbidden(text="That repository is private, and this session's is public.")
     return repository
 
 
@@ -47,6 +51,15 @@ def _visible(session: Session, repository: Repository) -> list[str]:
     return ["-c", "transfer.hideRefs=refs/seen", *(["-c", f"transfer.hideRefs=!refs/seen/{seen}"] * bool(seen))]
 
 
+async def _may_have(git: Git, wants: bytes, seen: str | None) -> bool:
+    """git serves any object by its id, whichever refs are hidden."""
+    beyond = ("rev-list", "--objects", "--stdin", "--not", "--branches", "--tags", *filter(None, [seen]))
+    try:
+        return not await git.output(*beyond, stdin=wants + b"\n", limit=100)
+    except GitError:  # the cache lacks one
+        return False
+
+
 def _is_version_2(request: web.Request) -> bool:
     return "version=2" in request.headers.get("Git-Protocol", "")
 
@@ -56,7 +69,7 @@ def _speaking(git: Git, request: web.Request) -> Git:
 
 
 async def _advertise(bot: Bot, session: Session, request: web.Request) -> web.Response:
-    repository, service = _granted(session, request), request.query.get("service", "").removeprefix("git-")
+    repository, service = await _granted(bot, session, request), request.query.get("service", "").removeprefix("git-")
     if service not in ("upload-pack", "receive-pack"):
         raise ToolError("Only git's smart protocol is served.")
     git, lists_refs = bot.git.git(repository), service == "receive-pack" or not _is_version_2(request)
@@ -69,15 +82,14 @@ async def _advertise(bot: Bot, session: Session, request: web.Request) -> web.Re
 
 
 async def _upload_pack(bot: Bot, session: Session, request: web.Request) -> web.StreamResponse:
-    repository, body = _granted(session, request), await request.read()
-    git, wants = bot.git.git(repository), b"\n".join(re.findall(rb"want ([0-9a-f]{40})", body))
+    repository, body = await _granted(bot, session, request), await request.read()
+    git, seen = bot.git.git(repository), _seen(session, repository)
+    wants = b"\n".join(re.findall(rb"want ([0-9a-fA-F]{40})", body))
     # Another bot may have listed the refs, from a cache that is ahead of this one's.
-    if (
-        not wants
-        or not git.directory.exists()
-        or b"missing" in await git.output("cat-file", "--batch-check", stdin=wants)
-    ):
-        await bot.git.refresh(repository, _seen(session, repository))
+    if not wants or not await _may_have(git, wants, seen):
+        await bot.git.refresh(repository, seen)
+        if wants and not await _may_have(git, wants, seen):
+            raise web.HTTPForbidden(text="That commit is on no branch or tag.")
     response = web.StreamResponse(headers={"Content-Type": "application/x-git-upload-pack-result"})
     command = [*_visible(session, repository), "upload-pack", "--stateless-rpc", str(git.directory)]
     async with _speaking(git, request).start(*command) as process:
@@ -90,7 +102,7 @@ async def _upload_pack(bot: Bot, session: Session, request: web.Request) -> web.
 
 
 async def _receive_pack(bot: Bot, session: Session, request: web.Request) -> web.Response:
-    repository, remark = _granted(session, request), ""
+    repository, remark = await _granted(bot, session, request), ""
     try:
         updates, side_band = await read_updates(request.content.readexactly)
     except (BadPush, asyncio.IncompleteReadError) as error:
@@ -110,12 +122,21 @@ async def _receive_pack(bot: Bot, session: Session, request: web.Request) -> web
     return web.Response(body=body, content_type="application/x-git-receive-pack-result")
 
 
+def _awaits_approval(bot: Bot, session: Session, repository: Repository) -> bool:
+    return needs_approval(session.state, repository, bot.settings) and not session.state.approved
+
+
 async def _lfs_batch(bot: Bot, session: Session, request: web.Request) -> web.Response:
     batch = lfs.Batch.model_validate_json(await request.read())
-    repository = _granted(session, request, to_write=batch.operation == "upload")
+    repository = await _granted(bot, session, request, to_write=batch.operation == "upload")
+    if batch.operation == "upload" and _awaits_approval(bot, session, repository):
+        # git-lfs uploads before it pushes. Told that nothing is needed, it goes on to the push, which is held.
+        return web.json_response({"objects": [each.model_dump() for each in batch.objects]}, content_type=lfs.LFS_JSON)
     return await lfs.answer_batch(bot, repository, batch, f"http://{request.headers.get('X-Forwarded-Host')}")
 
 
 async def _lfs_object(bot: Bot, session: Session, request: web.Request) -> web.StreamResponse:
-    repository = _granted(session, request, to_write=request.method == "PUT")
+    repository = await _granted(bot, session, request, to_write=request.method == "PUT")
+    if request.method == "PUT" and _awaits_approval(bot, session, repository):
+        raise web.HTTPForbidden(text="Nothing is uploaded until a writer approves the push.")
     return await lfs.transfer(bot, repository, request, lfs.LfsObject.model_validate(dict(request.match_info)))

@@ -7,11 +7,9 @@ from datetime import datetime
 from aiohttp import web
 from pydantic import BaseModel
 
-from bot.access import writers_among
 from bot.gateway.door import guarded
 from bot.gateway.git import PLAIN_DIFF
 from bot.github import payloads
-from bot.github.app import Repo
 from bot.github.errors import Refused
 from bot.jobs import Job
 from bot.pulls import OpenPull
@@ -19,7 +17,7 @@ from bot.reviews import PostReview, ReplyInThread, sort_notes
 from bot.runtime import Bot
 from bot.text.aside import parsed
 from bot.text.outgoing import defuse
-from bot.threads import Thread
+from bot.threads import Thread, as_it_stood
 from cowhand import events as e
 from cowhand.errors import ToolError
 from cowhand.grant import Repository
@@ -30,10 +28,6 @@ WAIT_SECONDS = 45
 MOST_REPLIES = 60
 LARGEST_DIFF = 32 * 2**20
 QUEUED = "GitHub is slow or limiting us just now. This is queued and will go through by itself, so go on."
-LAST_EDIT = """
-query($owner: String!, $name: String!, $number: Int!) { repository(owner: $owner, name: $name) {
-  issueOrPullRequest(number: $number) { ... on Issue { lastEditedAt } ... on PullRequest { lastEditedAt } }
-} }"""
 
 
 class Call(BaseModel):
@@ -73,28 +67,12 @@ async def _read_thread(bot: Bot, session: Session, call: Call) -> str:
     issue = await as_it_stood(repo, payloads.Issue(**found), state.requested_at)
     thread = await Thread.fetch(repo, issue)
     reading = await thread.read(repo, at=state.requested_at, trusted_bots=state.config.trusted_bots, shown={})
-    if reading.quotes_outsider and not state.read_outsider:
+    # What another session wrote may repeat what an outsider told it.
+    author = await bot.log.find_session(f"{state.repository.key}#{number}")
+    is_marked = issue.user.login == await bot.github.login() and (not author or author.state.read_outsider)
+    if (reading.quotes_outsider or is_marked) and not state.read_outsider:
         await bot.log.emit_event(session.id, e.OutsiderRead(source=f"#{number}"), epoch=session.epoch)
     return reading.text
-
-
-async def as_it_stood(repo: Repo, issue: payloads.Issue, at: float) -> payloads.Issue:
-    """Withholds a title or description that an outsider may have changed since a writer looked."""
-
-    def is_later(moment: str | None) -> bool:
-        return moment is not None and datetime.fromisoformat(moment).timestamp() >= at
-
-    if issue.updated_at.timestamp() < at or await writers_among(repo, [issue.user]):
-        return issue
-    edits = (await repo.query(LAST_EDIT, number=issue.number))["repository"]["issueOrPullRequest"]
-    history = await repo.all(f"issues/{issue.number}/events")
-    is_newer = issue.created_at.timestamp() > at
-    changed = {
-        "title": any(each["event"] == "renamed" and is_later(each["created_at"]) for each in history),
-        "body": is_later(edits["lastEditedAt"]),
-    }
-    withheld = "(withheld: it was written or edited after the request)"
-    return issue.model_copy(update={part: withheld for part, was in changed.items() if was or is_newer})
 
 
 async def _reply_to_note(bot: Bot, session: Session, call: Call) -> str:

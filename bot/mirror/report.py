@@ -47,7 +47,7 @@ class Report(BaseModel):
                 self.threads += {event.thread or 0} - {0, *self.threads}
                 self.askers += {event.author} - {*self.askers}
                 self.unread_image_urls = [*self.unread_image_urls, *event.unread_image_urls][:20]
-                self.planning = (self.planning or event.plan_only) and event.approves is None
+                self.planning = (self.planning or event.plan_only) and not event.approves_plan
                 self.held, self.held_calls, self.question, self.remark = {}, {}, "", None
                 self._reopen(event)
             case e.SystemMessage():

@@ -134,7 +134,7 @@ class Visit:
         """A log shows whatever the session could read, so its further repositories count too."""
         if not (login := self.viewer.login):
             return True
-        for each in session.state.grant.repositories:
+        for each in (session.state.repository, *session.state.siblings.values()):
             level = await self.door.level(login, each.key)
             needs_write = each.writable or each == session.state.repository
             if not (can_write(level) if needs_write else level != "none" or not each.private):

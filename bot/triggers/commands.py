@@ -45,6 +45,7 @@ async def hear(bot: Bot, call: Call, identify: Callable[[], Awaitable[str | None
             request.prefetch()
         try:
             allowed, key = await asyncio.gather(may_instruct(repo, call.sender), _key(call, identify))
+            allowed = allowed and (not request.is_abroad or await may_instruct(request.home, call.sender))
             if allowed and key and not await _was_heard(bot, sessions, key):
                 call.key = key
                 await _obey(bot, request, command or Command(""))
@@ -97,6 +98,8 @@ async def _carry_out(bot: Bot, request: Request, command: Command) -> None:
             await request.send(plan_only=True)
         case "status" | "approve" | "budget" | "allow", None:
             await call.reply(bot, "no_session")
+        case "status", _ if request.is_abroad:
+            await call.reply(bot, "abroad")
         case "budget", _:
             await _set_budget(bot, request, command.argument)
         case "allow", _:

@@ -129,7 +129,9 @@ async def hear_review(bot: Bot, delivery: RepositoryDelivery, pull: PullRequest,
 
 class CheckFinished(AboutPulls, kind="check"):
     actions = ("completed", None)
-    sha: str = Field(validation_alias=AliasChoices("sha", AliasPath("check_run", "head_sha")))
+    sha: str = Field(
+        validation_alias=AliasChoices("sha", AliasPath("check_run", "head_sha"), AliasPath("workflow_run", "head_sha"))
+    )
     check: str = Field("", validation_alias=AliasChoices("check", "context", AliasPath("check_run", "name")))
 
     async def handle(self, bot: Bot) -> None:

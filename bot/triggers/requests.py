@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from bot import granting
 from bot.access import writers_among
 from bot.github.app import Repo
-from bot.github.payloads import User
+from bot.github.payloads import Repository, User
 from bot.images import fetch_images
 from bot.prompts import prompt
 from bot.pulls import describe_pull, track
@@ -35,18 +35,21 @@ class Request:
         follows_the_latest = command in ("retry", "budget", "allow", "status") and bool(sessions)
         self.reviewing = _reviews(sessions[0]) if follows_the_latest else command == "review"
         self.session = next((each for each in sessions if _reviews(each) == self.reviewing), None)
+        # A call on a session's pull request in a further repository does not move the session there.
+        self.home = bot.github.of(self.session.state.repository) if self.session else repo
+        self.is_abroad = self.home.id != repo.id
         self.fetches: list[asyncio.Task[Any]] = []
 
     def prefetch(self) -> None:
         repo, issue = self.repo, self.call.issue
         if not self.fetches:
-            work = [read_repository_files(repo), Thread.fetch(repo, issue), self._pull(), repo.app.author(repo)]
+            work = [read_repository_files(self.home), Thread.fetch(repo, issue), self._pull(), repo.app.author(repo)]
             self.fetches = list(map(asyncio.create_task, work))
 
     async def _pull(self) -> e.Json | None:
         """The pull request that was called on, unless it is this session's own."""
         issue, session = self.call.issue, self.session
-        if issue.pull_request and (session is None or session.state.origin.thread == issue.number):
+        if issue.pull_request and not self.is_abroad and (not session or session.state.origin.thread == issue.number):
             return dict(await self.repo.get(f"pulls/{issue.number}"))
         return None
 
@@ -66,6 +69,8 @@ class Request:
             return await self.decline("empty")
         if pull and self._fork_has_moved(pull):
             return await self.decline("moved")
+        if self.session and await granting.knows_too_much(bot.github, self.session.state, call.sender.login):
+            return await self.decline("knows_too_much")
         configured = await self._configure(files, pull)
         message = await self._message(thread, configured, pull, words, effects)
         created = e.SessionCreated(
@@ -98,8 +103,9 @@ class Request:
         return datetime.fromisoformat(pushed_at).timestamp() > self.call.at
 
     async def _configure(self, files: RepositoryFiles, pull: e.Json | None) -> e.SessionConfigured:
-        repo, call = self.repo, self.call
-        own = granting.describe(repo, call.repository, writable=not self.reviewing)
+        repo, call = self.home, self.call
+        found = Repository(**await repo.get()) if self.is_abroad else call.repository
+        own = granting.describe(repo, found, writable=not self.reviewing)
         commit = (call.commit or pull["head"]["sha"]) if pull else None
         if self.session:
             grant: Grant = self.session.state.grant
@@ -160,7 +166,7 @@ class Request:
             summary=(typed or standing)[:500],
             images=images,
             unread_image_urls=[url[:300] for url in unread[:20]],
-            thread=call.issue.number,
+            thread=state.origin.thread if state and self.is_abroad else call.issue.number,
             shown=reading.shown,
             sent_at=call.at,
             quotes_outsider=reading.quotes_outsider or any(each.login not in writers for each in others),

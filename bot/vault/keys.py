@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +10,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from cowhand.errors import Misconfigured
+from cowhand.keys import write_private
 
 KEY_BYTES, NONCE_BYTES = 32, 12
 
@@ -54,17 +54,8 @@ class KeyFile:
         raise Misconfigured("COWHAND_VAULT_KEY_FILE must hold keys of 64 hexadecimal digits, one a line.")
 
     def write(self, keys: list[bytes]) -> None:
-        """Whole or not at all, durably, and for the owner alone."""
         try:
-            with tempfile.NamedTemporaryFile("w", dir=self.path.parent, delete=False) as file:
-                file.writelines(f"{key.hex()}\n" for key in keys)
-                file.flush()
-                os.fsync(file.fileno())
-            if self.path.exists():  # an operator who is root must not lock the bot's user out
-                os.chown(file.name, self.path.stat().st_uid, -1)
-            os.replace(file.name, self.path)
-            with self._directory() as directory:
-                os.fsync(directory)
+            write_private(self.path, "".join(f"{key.hex()}\n" for key in keys).encode())
         except OSError as error:
             raise Misconfigured(f"COWHAND_VAULT_KEY_FILE cannot be written: {error.strerror}.") from None
 

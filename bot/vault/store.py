@@ -23,7 +23,7 @@ WRONG_KEY = "COWHAND_VAULT_KEY_FILE does not hold the key that the vault is seal
 class Vault:
     def __init__(self, settings: Settings, database: Database) -> None:
         self.database = database
-        self.keys = KeyFile(settings.vault_key_file or settings.home / "vault.key")
+        self.keys = KeyFile(settings.vault_key)
 
     async def names(self) -> list[str]:
         query = select(vault.c.name).where(vault.c.name.startswith(ENTRIES)).order_by(vault.c.name)

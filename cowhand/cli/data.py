@@ -21,7 +21,7 @@ async def backup(file: Path) -> None:
     try:
         count = await back_up(load_settings(), file)
     except OSError as error:
-        raise click.ClickException(f"Cannot write {file}: {error.strerror}.") from None
+        raise click.ClickException(f"No backup was made: {error.filename}: {error.strerror}.") from None
     click.echo(f"Saved {count} sessions to {file}. It holds the keys, so keep it as you would them.")
 
 
@@ -33,7 +33,10 @@ async def restore(file: Path) -> None:
     from cowhand import backup
     from cowhand.settings import load_settings
 
-    count = await backup.restore(load_settings(), file)
+    try:
+        count = await backup.restore(load_settings(), file)
+    except OSError as error:
+        raise click.ClickException(f"Nothing was restored: {error.filename}: {error.strerror}.") from None
     click.echo(f"Restored {count} sessions, paused. Make sure that the old deployment is off, then: cowhand resume")
 
 

@@ -8,7 +8,10 @@ import secrets
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
+
+from sqlalchemy import Connection, insert, select
 
 from bot.github.app import Repo
 from bot.github.errors import Refused, Unavailable
@@ -17,6 +20,7 @@ from bot.schedule import OpenOwnIssue
 from bot.service import open_bot, open_gateway
 from bot.triggers.call import Place
 from cowhand import events as e
+from cowhand import schema
 from cowhand.cli.support import open_log
 from cowhand.diagnosis import Finding
 from cowhand.log import Session
@@ -36,10 +40,14 @@ STEPS = {
 
 async def try_live(settings: Settings, name: str) -> AsyncIterator[Finding]:
     async with AsyncExitStack() as stack:
+        async with open_log(settings) as real:
+            hands = await real.database.read(lambda c: c.execute(select(schema.hands)).mappings().all())
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cowhand-live-")))
         apart = {"home": home, "database_url": None, "redis_url": None, "waiting_sandboxes": 0, "hold": "never"}
         settings = settings.model_copy(update=apart | {"budget": BUDGET, "max_budget": BUDGET})
         log = await stack.enter_async_context(open_log(settings))
+        for hand in hands:  # a config may name them
+            await log.database.write(partial(Connection.execute, statement=insert(schema.hands).values(hand)))
         bot = await stack.enter_async_context(open_bot(settings, log, listens=False))
         try:
             installation = await bot.github.api.getitem(f"/repos/{name}/installation")
@@ -54,7 +62,7 @@ async def try_live(settings: Settings, name: str) -> AsyncIterator[Finding]:
         await bot.jobs.add("live", OpenOwnIssue(**repo.address, title="Cowhand's live check", prompt=task))
         opened = await bot.jobs.wait_for("live", 120) or {"error": "GitHub did not answer."}
         if "error" in opened:
-            yield Finding("issue", opened["error"], is_well=False)
+            yield Finding("issue", f"{opened['error']} If the scratch issue was opened, close it.", is_well=False)
             return
         yield Finding("issue", f"opened {name}#{opened['number']}")
         place = Place(repo.installation, repo.id, opened["number"])

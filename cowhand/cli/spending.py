@@ -23,14 +23,19 @@ async def usage(since: datetime | None, as_csv: bool) -> None:
 
     Example: cowhand usage --since 2027-01-01 --csv
     """
-    from sqlalchemy import func, select
+    from sqlalchemy import Text, func, literal_column, select
 
     from cowhand.schema import charges, sessions
 
     first_day = f"{since or datetime.now(UTC).replace(day=1):%Y-%m-%d}"
-    groups = (sessions.c.name, charges.c.person, sessions.c.outcome)
-    query = select(*groups, func.count(sessions.c.id.distinct()), func.sum(charges.c.dollars))
-    query = query.join(sessions, sessions.c.id == charges.c.session_id).where(charges.c.day >= first_day)
+    erased = literal_column("'(erased)'", Text)
+    groups = (func.coalesce(sessions.c.name, erased), charges.c.person, func.coalesce(sessions.c.outcome, erased))
+    query = select(*groups, func.count(charges.c.session_id.distinct()), func.sum(charges.c.dollars))
+    query = (
+        query.select_from(charges)
+        .outerjoin(sessions, sessions.c.id == charges.c.session_id)
+        .where(charges.c.day >= first_day)
+    )
     async with open_log() as log:
         found = await log.database.read(lambda c: c.execute(query.group_by(*groups).order_by(*groups)).all())
     header = ["repository", "person", "outcome", "sessions", "dollars"]

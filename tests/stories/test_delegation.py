@@ -5,7 +5,7 @@ import re
 from sqlalchemy import select
 
 from cowhand import events as e
-from cowhand.schema import sessions
+from cowhand.schema import checkpoints, sessions
 from cowhand.testing.model import bash, call, in_order, say
 from cowhand.testing.people import until
 from tests.deployments import Processes
@@ -132,3 +132,23 @@ async def test_a_child_that_spends_its_share_is_stopped_and_its_work_comes_back(
     (result,) = await world.results(issue)
     assert "did not finish: budget_reached" in result and "delegated/" in result
     assert (await world.session(issue)).state.stop_reason == "end_turn"
+
+
+async def test_nine_calls_run_as_eight_and_one_and_a_child_whose_sandbox_dies_still_hands_back(start):
+    world = await start()
+
+    async def lose_the_sandbox(_):
+        await until(lambda: world.log.database.read(lambda c: c.scalar(select(checkpoints.c.size))))
+        provider = await world.provider()
+        for handle in await provider.sandboxes():
+            await provider.destroy(handle)
+        return say("Wrote it.")
+
+    nine = sum([delegate("quick")] * 8, start=delegate("write"))
+    world.model.script = by_task([nine], write=[bash("echo kept > kept.txt"), lose_the_sandbox], quick=[say("Yes.")])
+
+    issue = await world.work()
+
+    kinds = [type(each) for each in await world.events(issue, e.ChildStarted, e.ChildEnded)]
+    assert kinds == [e.ChildStarted] * 8 + [e.ChildEnded] * 8 + [e.ChildStarted, e.ChildEnded]
+    assert "Keep changes that were left uncommitted" in (await world.results(issue))[0]

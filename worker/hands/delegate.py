@@ -7,7 +7,7 @@ from sqlalchemy import Connection, func, select
 
 from cowhand import events as e
 from cowhand import family
-from cowhand.errors import ToolError
+from cowhand.errors import Failure, ToolError
 from cowhand.grant import Repository
 from cowhand.log import Session
 from cowhand.money import spent_by
@@ -108,25 +108,30 @@ class DelegateHand(RepeatableHand):
         remarks = []
         for repository in self.session.state.grant.repositories:
             if bundle := await self.session.log.database.read(partial(family.commits_of, child.id, repository)):
-                remarks.append(await self._shell.in_sandbox(partial(_import, child.id, repository, bundle)))
+                try:
+                    remarks.append(await self._shell.in_sandbox(partial(_import, child.id, repository, bundle)))
+                except ToolError as error:
+                    remarks.append(f"[Its commits to {repository.name} could not be fetched: {error}]")
         left = await self.session.log.get_latest(child.id, child.state, e.WorkLeft)
         return [*remarks, f"[Some of its work could not be kept: {left.problem}]" if left and left.problem else ""]
 
     async def rest(self) -> None:
         """A child leaves its commits where its parent will find them."""
-        session = self.session
-        if not session.state.origin.ancestors or not (sandbox := await self._shell.workspace().reconnect()):
+        session, state = self.session, self.session.state
+        if not state.origin.ancestors or state.children or state.stopping or e.SandboxStarted.type not in state.latest:
             return
-        for repository in [each for each in session.state.grant.repositories if each.writable]:
-            try:
+        try:
+            # If its sandbox has died, this one is restored from the last checkpoint.
+            sandbox = await self._shell.workspace().open(e.ToolUse(id="", name="", input={}, position=session.position))
+            for repository in [each for each in state.grant.repositories if each.writable]:
                 result = await sandbox.script("export_commits", repository, BUNDLE=BUNDLE)
                 if result.exit_code == 0:
                     bundle = await sandbox.link.read_file(BUNDLE, session.settings.checkpoint_mb * 2**20)
                     await session.write(partial(family.leave_commits, session.id, repository, bundle))
                 elif result.exit_code != NOTHING_TO_EXPORT:
                     raise SandboxError(result.output[-500:])
-            except SandboxError as error:
-                await session.emit(e.WorkLeft(problem=str(error)))
+        except (SandboxError, ToolError, Failure) as error:
+            await session.emit(e.WorkLeft(problem=str(error)))
 
 
 async def _import(child: str, repository: Repository, bundle: bytes, sandbox: Sandbox) -> str:

@@ -64,7 +64,7 @@ class RemoteHand:
     async def _answer(self, line: Line, request: dict[str, Any]) -> None:
         async with line:
             with suppress(aiohttp.ClientError, OSError):
-                await line.send_str("heard")
+                await line.send_str(self.provider.name)
                 try:
                     await self._do(line, request)
                 except SandboxError as error:
@@ -78,8 +78,6 @@ class RemoteHand:
                 return await self._connect(line, handle)
             case {"operation": "egress", "hosts": list(hosts), "any_public": bool(any_public)}:
                 return await self._egress(line, Policy(hosts, any_public, self.settings.private_hosts))
-            case {"operation": "describe"}:
-                return await line.send_json({"result": provider.name})
             case {"operation": "provision", "image": str(image), "snapshot": snapshot}:
                 resources = replace(
                     limits(self.settings), image=self.settings.sandbox_image or image, snapshot=snapshot

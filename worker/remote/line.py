@@ -3,7 +3,6 @@
 import asyncio
 import socket
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 
 import aiohttp
 
@@ -51,13 +50,12 @@ async def splice(line: Line, stream: Stream, on_text: Callable[[str], Awaitable[
                 await writer.drain()
             else:
                 writer.write_eof()
-                return await sending
+                sending.add_done_callback(lambda _: receiving.cancel())  # heartbeats need reading until then
 
-    sending = asyncio.create_task(send())
+    sending, receiving = asyncio.create_task(send()), asyncio.create_task(receive())
     try:
-        with suppress(OSError, aiohttp.ClientError):
-            await receive()
+        await asyncio.wait([receiving])
     finally:
-        await cancel([sending])
+        await cancel([sending, receiving])
         writer.close()
         await line.close()

@@ -29,7 +29,7 @@ class RemoteProvider:
         self._session, self._hand = session, hand
 
     async def check(self) -> None:
-        self.name = await self._ask(str, "describe")
+        await self.snapshots()
 
     async def provision(self, resources: Resources) -> str:
         return await self._ask(str, "provision", image=resources.image, snapshot=resources.snapshot)
@@ -99,7 +99,7 @@ class RemoteProvider:
             raise
         try:
             await line.send_str(request)
-            await line.receive_str(timeout=ANSWER_SECONDS)  # the hand has it, so the line is alive
+            self.name = (await line.receive_str(timeout=ANSWER_SECONDS))[:40]  # said at once, so the line is alive
             answer = dict(await line.receive_json(timeout=WORK_SECONDS))
             if "error" in answer:
                 raise (SandboxGone if answer.get("gone") else SandboxError)(str(answer["error"])[:1000])
