@@ -8,6 +8,7 @@ from pathlib import Path
 
 from bot.gateway import rules
 from bot.gateway.git import PLAIN_DIFF, Git, GitError
+from bot.gateway.landing import expect_landing
 from bot.gateway.packets import Update
 from bot.gateway.signing import publish_signed
 from bot.github.errors import Refused
@@ -53,6 +54,7 @@ class Push:
                     needs_signatures = await self._check(git, current)
                     if await self._is_held(git, current, await still_leased()):
                         return HELD
+                    await expect_landing(self.bot, self.session, self.repository, commit)
                     commit = await self._forward(git, current, needs_signatures)
             except (Declined, GitError, Refused) as error:
                 await self.bot.log.emit_event(self.session.id, e.PushRefused(reason=str(error)))

@@ -46,7 +46,7 @@ class Person:
     async def delete(self, path: str) -> None:
         await self.api.delete(self._url(path))
 
-    async def open_issue(self, title: str, body: str | None = None, labels: Sequence[str] = ()) -> int:
+    async def open_issue(self, title: str, body: str = "", labels: Sequence[str] = ()) -> int:
         return int((await self.post("issues", title=title, body=body, labels=list(labels)))["number"])
 
     async def label(self, number: int, name: str = "cowhand") -> None:
