@@ -66,8 +66,9 @@ async def _on_github(task, session):
     markers = {body.rpartition("<!--")[2] for body in comments}
     if not 0 < len(markers) == len(comments) <= task.requests:
         problems.append(f"comment lost or doubled: {len(comments)} for {task.requests} requests")
-    if any(body.startswith(("**Working", "**Queued", "**Waiting")) for body in comments):
-        problems.append("comment stale: it says that the work goes on")
+    for number, body in enumerate(comments, 1):
+        if body.startswith(("**Working", "**Queued", "**Waiting")):
+            problems.append(f"comment stale: {number} of {len(comments)} says {body[:60]!r}")
     pulls = [each for each in threads.values() if getattr(each, "head", None) == session.state.grant.branch]
     if len(pulls) != 1:
         return [*problems, f"pull request lost or doubled: there are {len(pulls)}"]
