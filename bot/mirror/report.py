@@ -33,6 +33,7 @@ class Report(BaseModel):
     pushes: dict[str, str] = {}
     pulls: dict[str, e.Pull] = {}
     delivers: bool = False  # this request led to commits or a pull request
+    is_continued: bool = False  # a later comment took over while this one still waited for something
     reviewed: bool = False
     refusal: str = ""
     work_left: e.WorkLeft | None = None
@@ -128,7 +129,10 @@ class Reports(BaseModel):
         for report in changed:
             report.add(event)
         if self.current.delivers:
-            self.earlier = [each for each in self.earlier if not {*each.threads} <= {*self.current.threads}]
+            for report in [each for each in self.earlier if {*each.threads} <= {*self.current.threads}]:
+                self.earlier.remove(report)
+                report.is_continued = any(pull.waiting_for for pull in report.pulls.values())
+                changed += [report] * report.is_continued
         return changed
 
     def _turn_to(self, event: e.Event) -> None:
