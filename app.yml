@@ -11,7 +11,7 @@ default_permissions:
   workflows: write # merging the base needs it; the gateway refuses the agent's own changes under .github/
   checks: read # CI results
   statuses: read # CI results from services that use commit statuses
-  actions: read # the log of a failing job
+  actions: read # workflow runs, and the log of a failing job
   members: read # team membership, where the operator limits use to teams
 
 default_events:
@@ -21,6 +21,7 @@ default_events:
   - pull_request_review
   - pull_request_review_comment
   - check_run
+  - workflow_run
   - status
   - push
   - repository

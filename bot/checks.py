@@ -1,6 +1,7 @@
 """A commit's checks and statuses, set beside its base's."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -40,19 +41,32 @@ def _from_run(run: Json) -> Result:
     return Result(run["name"], _outcome(run["conclusion"]), summary, run["id"] if is_job else None)
 
 
-async def _results(repo: Repo, ref: str) -> list[Result]:
+async def _workflow_runs(repo: Repo, commit: str) -> list[Json]:
+    with suppress(Refused):  # Actions may be turned off
+        return sorted(await repo.all("actions/runs", "workflow_runs", head_sha=commit), key=lambda run: run["id"])
+    return []
+
+
+async def _results(repo: Repo, commit: str) -> list[Result]:
+    """GitHub still lists the jobs of a workflow run that another has replaced, and not yet those behind `needs:`."""
+    workflows = await _workflow_runs(repo, commit)  # first, so that one seen completed has all its jobs listed
     runs, statuses = await asyncio.gather(
-        repo.all(f"commits/{ref}/check-runs", "check_runs"), repo.all(f"commits/{ref}/status", "statuses")
+        repo.all(f"commits/{commit}/check-runs", "check_runs"), repo.all(f"commits/{commit}/status", "statuses")
     )
-    results = [Result(each["context"], _outcome(each["state"]), each["description"] or "") for each in statuses]
-    return sorted([*map(_from_run, runs), *results], key=lambda result: result.name)
+    newest = {(each["workflow_id"], each["event"]): each for each in workflows}.values()
+    replaced = {each["check_suite_id"] for each in workflows} - {each["check_suite_id"] for each in newest}
+    results = [_from_run(run) for run in runs if (run["check_suite"] or {}).get("id") not in replaced]
+    results += [Result(each["name"] or each["path"], "pending") for each in newest if each["status"] != "completed"]
+    results += [Result(each["context"], _outcome(each["state"]), each["description"] or "") for each in statuses]
+    return sorted(results, key=lambda result: result.name)
 
 
 async def results_for(repo: Repo, commit: str, base: str) -> list[Result]:
     results = await _results(repo, commit)
     if not any(result.outcome == "failed" for result in results):
         return results
-    red = {each.name for each in await _results(repo, f"heads/{base}") if each.outcome == "failed"}
+    tip = (await repo.get(f"git/ref/heads/{base}"))["object"]["sha"]
+    red = {each.name for each in await _results(repo, tip) if each.outcome == "failed"}
     return [
         replace(each, outcome="failed_on_base") if each.outcome == "failed" and each.name in red else each
         for each in results

@@ -61,8 +61,8 @@ async def _ask(name: str, check: Awaitable[str]) -> Finding:
         return Finding(name, f"{error} {NETWORK}", False)
 
 
-def _lacking(granted: Json) -> str:
-    needed = read_manifest()["default_permissions"].items()
+def _lacking(granted: Json, has_members: bool = True) -> str:
+    needed = [each for each in read_manifest()["default_permissions"].items() if has_members or each[0] != "members"]
     return ", ".join(
         f"{name}: {level}" for name, level in needed if LEVELS.index(granted.get(name, "none")) < LEVELS.index(level)
     )
@@ -91,7 +91,7 @@ async def _installations(bot: Bot) -> str:
         owner = each["account"].get("login") or each["account"].get("slug")
         if each["suspended_at"]:
             raise Misconfigured(f"The installation on {owner} is suspended. Unsuspend it at {each['html_url']}.")
-        if lacking := _lacking(each["permissions"]):
+        if lacking := _lacking(each["permissions"], has_members=each["target_type"] == "Organization"):
             raise Misconfigured(f"{owner} has not accepted {lacking}. An owner can, at {each['html_url']}.")
         if count := len(await repositories_of(bot, each["id"])):
             found.append(f"{owner} ({count})")
@@ -107,16 +107,29 @@ async def _git_access(bot: Bot) -> str:
     for installation in await installations(bot):
         for found in await repositories_of(bot, installation["id"]):
             repository = describe(bot.github.repo(installation["id"], found.id), found)
-            await bot.git.upstream(bot.git.git(repository), repository, "push", ["ls-remote"], "HEAD")
+            try:
+                await bot.git.upstream(bot.git.git(repository), repository, "push", ["ls-remote"], "HEAD")
+            except Refused as refusal:
+                remedy = "Check the installation's contents permission, and any IP allow list or proxy on the way."
+                raise Misconfigured(f"{repository.name}: {refusal} {remedy}") from None
             return f"read {repository.name}"
     return "no repository to try"
+
+
+async def _webhook_url(bot: Bot) -> object:
+    try:
+        return (await bot.github.api.getitem("/app/hook/config")).get("url")
+    except Refused as refusal:
+        if refusal.status_code == 404:  # it is not active
+            return None
+        raise
 
 
 async def _webhook(bot: Bot) -> str:
     if not (public_url := bot.settings.public_url):
         return f"COWHAND_PUBLIC_URL is unset, so the bot polls every {bot.settings.poll_seconds:g} s"
     expected = f"{public_url.rstrip('/')}/webhook"
-    if (await bot.github.api.getitem("/app/hook/config")).get("url") != expected:
+    if await _webhook_url(bot) != expected:
         raise Misconfigured(f"In the App's settings, make the webhook active with the URL {expected}.")
     await check_health(bot.github.http, public_url, "Start Cowhand, and check what forwards COWHAND_PUBLIC_URL to it.")
     for latest in await bot.github.api.getitem("/app/hook/deliveries?per_page=1"):

@@ -9,32 +9,28 @@ from datetime import datetime
 
 from sqlalchemy import select
 
-from bot.gateway.tools import as_it_stood
 from bot.github import payloads
 from bot.github.app import Repo
+from bot.github.errors import Refused
 from bot.jobs import Attempt, Job
 from bot.pulls import look_again, watchers
 from bot.runtime import Bot
 from bot.text.mentions import might_call_bot
+from bot.threads import LAST_EDIT, as_it_stood
 from bot.triggers.call import Place
 from bot.triggers.installations import label_everything, repositories_of
 from bot.webhook import accept
 from cowhand.events import Json
 from cowhand.schema import jobs
+from cowhand.telemetry import record_error
 
 FIRST_LOOK_BACK = 600
 OVERLAP = 5  # GitHub's times are whole seconds, and its lists can lag
 FULL_ROUND_SECONDS = 300
 REQUESTS_A_MINUTE = 400  # GitHub's secondary limit is 900
-REQUESTS_A_WATCH = 4
+REQUESTS_A_WATCH = 5
 RESERVE = 0.25  # of the hourly limit, kept for the work itself
-LAST_EDIT = """
-query($owner: String!, $name: String!, $number: Int!) { repository(owner: $owner, name: $name) {
-  issueOrPullRequest(number: $number) {
-    ... on Issue { lastEditedAt editor { login __typename } }
-    ... on PullRequest { lastEditedAt editor { login __typename } }
-  }
-} }"""
+THREAD_EVENTS = ("labeled", "unlabeled", "closed", "reopened", "ready_for_review")
 
 
 def _seconds(moment: str | None) -> float:
@@ -54,14 +50,22 @@ class Poll(Job, kind="poll"):
         if (ids := sorted(each.id for each in repositories)) != last.get("repositories"):
             bot.github.forget(self.installation)
             await label_everything(bot, self.installation)
+        for repository in repositories:
+            if not repository.private and repository.id in last.get("private", []):
+                where = {"installation": {"id": self.installation}, "repository": {"id": repository.id}}
+                guid = f"poll/{repository.id}/publicized/{last['at']}"
+                await accept(bot, guid, "repository", where | {"action": "publicized"})
         # Cursors are in GitHub's own time, so that no clock of ours can make one skip anything.
         cursors = {str(each): last.get("cursors", {}).get(str(each), now - FIRST_LOOK_BACK) for each in ids}
         requests, pause = 0, 0.0
         for repository in repositories:
             look = Look(bot, bot.github.repo(self.installation, repository.id), repository)
             was_pushed = repository.pushed_at and repository.pushed_at.timestamp() > last.get("at", 0) - 60
-            cursors[str(repository.id)] = await look.at_threads(cursors[str(repository.id)])
-            await look.at_pull_requests(all_of_them=bool(is_full or was_pushed))
+            try:
+                cursors[str(repository.id)] = await look.at_threads(cursors[str(repository.id)])
+                await look.at_pull_requests(all_of_them=bool(is_full or was_pushed))
+            except Refused as refusal:  # the other repositories still get their look
+                record_error("github", refusal)
             requests += look.requests
             if (limit := look.repo.api.rate_limit) and limit.remaining < limit.limit * RESERVE:
                 pause = limit.reset_datetime.timestamp() - now
@@ -70,6 +74,7 @@ class Poll(Job, kind="poll"):
             "at": now,
             "cursors": cursors,
             "repositories": ids,
+            "private": [each.id for each in repositories if each.private],
             "full_at": now if is_full else last["full_at"],
             "not_before": now + max(pause, requests * 60 / REQUESTS_A_MINUTE),
         }
@@ -112,12 +117,12 @@ class Look:
 
         if _seconds(thread["created_at"]) >= since:
             acts.append((thread["created_at"], "opened", "issues", {"action": "opened", "sender": thread["user"]}))
-        elif might_call_bot(thread["body"] or "", slug):
+        if might_call_bot(thread["body"] or "", slug):
             edit = (await self.repo.query(LAST_EDIT, number=number))["repository"]["issueOrPullRequest"]
             if _seconds(edit["lastEditedAt"]) >= since:
                 acts.append((edit["lastEditedAt"], f"edited/{edit['lastEditedAt']}", "issues", _edited(_user(edit))))
         for event in await self._list(f"issues/{number}/events"):
-            if event["event"] in ("labeled", "unlabeled", "closed") and _seconds(event["created_at"]) >= since:
+            if event["event"] in THREAD_EVENTS and _seconds(event["created_at"]) >= since:
                 payload = {"action": event["event"], "sender": event["actor"], "label": event.get("label")}
                 acts.append((event["created_at"], f"event/{event['id']}", "issues", payload))
         for comment in await self._list(f"issues/{number}/comments") if thread["comments"] else []:

@@ -22,6 +22,7 @@ EVENTS: dict[str, type[Delivery]] = {
     "pull_request_review": Reviewed,
     "pull_request_review_comment": Noted,
     "check_run": CheckFinished,
+    "workflow_run": CheckFinished,
     "status": CheckFinished,
     "push": BranchPushed,
     "repository": RepositoryChanged,

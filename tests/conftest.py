@@ -60,7 +60,7 @@ async def start(tmp_path, request, cluster):
             if request.config.getoption("--cluster") and "deployment" not in options:
                 options = cluster() | options
             (root := tmp_path / f"world{next(numbers)}").mkdir()
-            return await stack.enter_async_context(open_world(root, **options))
+            return await stack.enter_async_context(open_world(root, checked=True, **options))
 
         yield start
 

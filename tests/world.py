@@ -19,12 +19,15 @@ from cowhand.testing.github import GitHubStandIn
 from cowhand.testing.model import ModelStandIn, bash, call, in_order, say
 from cowhand.testing.people import Person, until
 from tests.deployments import InProcess, as_environment
+from tests.sdk_types import is_a_request
 from tests.services import TEST_IMAGE, need_sandbox
+from tests.standins import schemas
 from worker.service import choose_provider
 from worker.workspace.fleet import Fleet
 
 FILES = {"README.md": "# Widgets\n", "app.py": "def answer():\n    return 41\n"}
 DEFAULTS = {"checks_grace_seconds": 0.3, "waiting_sandboxes": 0, "poll_seconds": 3600}
+MODEL_SAMPLE = 10
 IDENTITY = ("-c", "user.name=maintainer", "-c", "user.email=maintainer@example.com")
 
 
@@ -183,14 +186,29 @@ class World:
         return await choose_provider(self.settings(), self.log.database)
 
 
+def check_traffic(checker, model):
+    """Holds GitHub's traffic to its published schemas, and a sample of the model's to the SDK's types."""
+    for request in model.requests[:: len(model.requests) // MODEL_SAMPLE + 1] + model.requests[-1:]:
+        assert is_a_request(request.body), f"the SDK's types do not allow {str(request.body)[-2000:]}"
+    if schemas.AVAILABLE or schemas.in_ci():
+        schemas.require_schemas()
+        assert not (problems := checker.problems()), "\n".join(problems)
+
+
 @asynccontextmanager
-async def open_world(root, deployment=InProcess, files=FILES, private=False, sandbox="bubblewrap", **options):
-    """`options` are settings. `deployment` is called with the world; None starts no Cowhand."""
+async def open_world(
+    root, deployment=InProcess, files=FILES, private=False, sandbox="bubblewrap", checked=False, **options
+):
+    """`options` are settings. `deployment` is called with the world; None starts no Cowhand.
+
+    With `checked`, the stand-ins' traffic is checked at the end.
+    """
     need_sandbox(sandbox)
     options |= {"sandbox": sandbox} | ({"sandbox_image": TEST_IMAGE} if sandbox == "docker" else {})
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("COWHAND_", "ANTHROPIC_"))}
     async with GitHubStandIn(root / "github") as github, ModelStandIn(in_order(say("Hello."))) as model:
         with mock.patch.dict(os.environ, inherited | github.env | model.env, clear=True):
+            github.observer = checker = schemas.SchemaChecker() if checked else None
             world = World(root, github, model, options)
             world.repo = await world.add_repository("acme/widgets", files, private=private)
             world.maintainer, world.outsider = world.person("maintainer"), world.person("outsider")
@@ -205,3 +223,5 @@ async def open_world(root, deployment=InProcess, files=FILES, private=False, san
                     if world.cowhand:
                         await world.cowhand.stop()
                     await Fleet(await world.provider(), world.log.database, world.settings()).clear()
+    if checked:
+        check_traffic(checker, model)

@@ -9,17 +9,21 @@ import shutil
 import tempfile
 import time
 from collections import defaultdict
+from collections.abc import AsyncIterator
+from functools import partial
 from pathlib import Path
 
 from bot.gateway.git import Git, GitError
 from bot.github.app import GitHubApp, Purpose
 from bot.github.errors import Refused, Unavailable
+from bot.github.tokens import Token, tries
 from cowhand.grant import Repository
 from cowhand.service import trusted_certificates
 from cowhand.settings import Settings
 
 REFSPECS = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
 UNAUTHORISED = re.compile(r"Authentication failed|could not read Username|error: 401")
+UNSEEN = re.compile(r"Repository not found|Permission to .* denied|error: 40[34]", re.I)
 FINAL = re.compile(r"\[(remote )?rejected\]|not found|does not appear to be|denied|not our ref|error: 40[134]", re.I)
 IN_USE_SECONDS = 1800
 
@@ -75,23 +79,27 @@ class GitCache:
                 await self.upstream(git, repository, "read", ["fetch", "--quiet"], f"{seen}:refs/seen/{seen}")
         return git
 
-    async def address(self, repository: Repository, purpose: Purpose, anew: bool = False) -> tuple[str, str | None]:
-        """Where the repository is now, and the Authorization header for it."""
-        if not (self._github and repository.installation):
-            return self.addresses.get(repository.url, repository.url), None
+    async def ways_in(self, repository: Repository, purpose: Purpose) -> AsyncIterator[tuple[str, str, bool]]:
+        """For each try: where the repository is now, the Authorization header, and whether its token is new."""
+        if not repository.installation or not self._github:
+            yield self.addresses.get(repository.url, repository.url), "", False
+            return
+        async for token in tries(partial(self._token, repository, purpose)):
+            secret = base64.b64encode(f"x-access-token:{token.value}".encode()).decode()
+            yield f"{self._settings.github_url}/{token.repository['full_name']}.git", f"Basic {secret}", token.is_new
+
+    async def _token(self, repository: Repository, purpose: Purpose, anew: bool) -> Token:
+        assert self._github and repository.installation
         try:
-            token = await self._github.token(repository.installation, repository.id, purpose, anew)
+            return await self._github.token(repository.installation, repository.id, purpose, anew)
         except Refused as refusal:
             if purpose != "push" or refusal.status_code != 422:
                 raise
             # The installation lacks `workflows`. Most pushes do without, and GitHub names it for the rest.
-            return await self.address(repository, "api", anew)
-        secret = base64.b64encode(f"x-access-token:{token.value}".encode()).decode()
-        return f"{self._settings.github_url}/{token.repository['full_name']}.git", f"Basic {secret}"
+            return await self._token(repository, "api", anew)
 
     async def upstream(self, git: Git, repository: Repository, purpose: Purpose, command: list[str], *refs: str) -> str:
-        for anew in (False, True):
-            url, authorization = await self.address(repository, purpose, anew)
+        async for url, authorization, is_new in self.ways_in(repository, purpose):
             # In the environment, since any user of the machine can read a command's arguments.
             config = {"remote.upstream.url": url, "http.lowSpeedLimit": "1", "http.lowSpeedTime": "120"}
             if authorization:
@@ -105,7 +113,7 @@ class GitCache:
                 return await git.with_env(env).text(*command, "upstream", *refs)
             except GitError as error:
                 said = without_credentials(str(error))
-            if not UNAUTHORISED.search(said):
+            if not UNAUTHORISED.search(said) and not (is_new and UNSEEN.search(said) and "rate limit" not in said):
                 break
         if UNAUTHORISED.search(said) or (FINAL.search(said) and "rate limit" not in said):
             raise RemoteRefused(said)

@@ -12,7 +12,8 @@ from cowhand.events import Json
 from cowhand.grant import Repository
 
 LFS_JSON = "application/vnd.git-lfs+json"
-HEADERS = {"Accept": LFS_JSON, "Content-Type": LFS_JSON}
+AGENT = {"User-Agent": "git-lfs/3.0.0 (cowhand)"}  # GitHub's LFS turns other clients away
+HEADERS = AGENT | {"Accept": LFS_JSON, "Content-Type": LFS_JSON}
 
 
 class LfsObject(BaseModel):
@@ -29,13 +30,13 @@ async def _ask_upstream(bot: Bot, repository: Repository, batch: Batch) -> list[
     if repository.id is None:
         raise ToolError("LFS is not available on a plain git remote.")
     request = batch.model_dump() | {"transfers": ["basic"]}
-    for anew in (False, True):
-        url, authorization = await bot.git.address(repository, "push" if batch.operation == "upload" else "read", anew)
-        headers = HEADERS | {"Authorization": authorization or ""}
+    ways_in = bot.git.ways_in(repository, "push" if batch.operation == "upload" else "read")
+    async for url, authorization, is_new in ways_in:
+        headers = HEADERS | {"Authorization": authorization}
         async with bot.github.http.post(f"{url}/info/lfs/objects/batch", json=request, headers=headers) as answer:
             if answer.status == 200:
                 return list((await answer.json(content_type=None))["objects"])
-        if answer.status != 401:
+        if answer.status not in ((401, 403, 404) if is_new else (401,)):
             break
     raise Unavailable("LFS did not answer.") if answer.status >= 500 else Refused(answer.status, "LFS")
 
@@ -57,7 +58,7 @@ async def transfer(bot: Bot, repository: Repository, request: web.Request, item:
     actions = found.get("actions") or {}
     if operation not in actions:
         return web.Response(status=200 if operation == "upload" and "error" not in found else 404)
-    headers, body = dict(actions[operation].get("header") or {}), None
+    headers, body = AGENT | (actions[operation].get("header") or {}), None
     if operation == "upload":
         headers["Content-Length"], body = str(item.size), request.content
     patient = aiohttp.ClientTimeout(sock_connect=10, sock_read=120)

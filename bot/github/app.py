@@ -3,10 +3,10 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
-from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
 from typing import Any, Literal, TypeVar
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, urlencode, urlsplit
 
 import aiohttp
 import jwt
@@ -16,6 +16,7 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from bot.github.client import PAGE, Answers, Client, Limit
 from bot.github.errors import Refused
+from bot.github.tokens import Token
 from cowhand.errors import Misconfigured
 from cowhand.events import Author
 from cowhand.grant import Repository
@@ -32,13 +33,6 @@ PERMISSIONS: dict[Purpose, dict[str, str] | None] = {
 SPARE_SECONDS = 300  # a token must outlast the clone or push that it is fetched for
 
 
-@dataclass(frozen=True)
-class Token:
-    value: str = field(repr=False)
-    expires: float
-    repository: dict[str, Any]  # as it is named now, whatever renames there have been
-
-
 class GitHubApp:
     def __init__(self, settings: Settings, http: aiohttp.ClientSession) -> None:
         settings.require("app_id", "private_key_file", "webhook_secret")
@@ -50,7 +44,7 @@ class GitHubApp:
         except (OSError, ValueError, TypeError) as error:
             cause = error.strerror if isinstance(error, OSError) else "it is not the App's PEM key"
             raise Misconfigured(f"COWHAND_PRIVATE_KEY_FILE cannot be used: {cause}.") from None
-        self._key, self._jwt = key, ("", 0.0)
+        self._key, self._jwt = key, Token("")
         self.api = Client(http, settings.api_url, self._sign)
         self._shared: TTLCache[Hashable, asyncio.Task[Any]] = TTLCache(10_000, 3600)
         self._installations: LRUCache[int, tuple[Limit, Answers]] = LRUCache(200)
@@ -66,7 +60,8 @@ class GitHubApp:
     async def author(self, repo: "Repo") -> Author:
         login = await self.login()
         user = await self._once("user", lambda: repo.api.getitem(f"/users/{quote(login)}"))
-        return Author(name=login, email=f"{user['id']}+{login}@users.noreply.github.com")
+        host = urlsplit(self.settings.github_url).hostname
+        return Author(name=login, email=f"{user['id']}+{login}@users.noreply.{host}")
 
     def repo(self, installation: int, repository: int) -> "Repo":
         return Repo(self, installation, repository)
@@ -86,9 +81,7 @@ class GitHubApp:
             return None
 
     def client(self, installation: int, repository: int | None, purpose: Purpose = "api") -> Client:
-        async def credential(was_refused: bool) -> str:
-            return (await self.token(installation, repository, purpose, anew=was_refused)).value
-
+        credential = partial(self.token, installation, repository, purpose)
         limit, cache = self._installations.setdefault(installation, (Limit(), Answers(1000)))
         return Client(self.http, self.settings.api_url, credential, limit, cache)
 
@@ -97,7 +90,8 @@ class GitHubApp:
     ) -> Token:
         key = (installation, repository, purpose)
         minted = self._shared.get(key)
-        if minted and minted.done() and (anew or minted.result().expires < time.time()):
+        known = minted.result() if minted and minted.done() else None
+        if known and ((anew and not known.is_new) or known.expires < time.time()):
             del self._shared[key]
         return await self._once(key, lambda: self._mint(installation, repository, purpose))
 
@@ -115,14 +109,14 @@ class GitHubApp:
             request["permissions"] = permissions
         answer = await self.api.post(f"/app/installations/{installation}/access_tokens", data=request)
         expires = datetime.fromisoformat(answer["expires_at"]).timestamp() - SPARE_SECONDS
-        return Token(answer["token"], expires, (answer.get("repositories") or [{}])[0])
+        return Token(answer["token"], expires, (answer.get("repositories") or [{}])[0], minted=time.time())
 
-    async def _sign(self, was_refused: bool) -> str:
-        if was_refused or self._jwt[1] < time.time():
+    async def _sign(self, was_refused: bool) -> Token:
+        if was_refused or self._jwt.expires < time.time():
             now = int(time.time())
             claims = {"iat": now - 60, "exp": now + 480, "iss": self.settings.app_id}
-            self._jwt = (jwt.encode(claims, self._key, "RS256"), now + 300)
-        return self._jwt[0]
+            self._jwt = Token(jwt.encode(claims, self._key, "RS256"), now + 300)
+        return self._jwt
 
     async def _once(self, key: Hashable, fetch: Callable[[], Awaitable[T]]) -> T:
         """Callers share one request and its answer, but not a failure."""
@@ -163,7 +157,7 @@ class Repo:
         try:
             return await self.get(path, **query)
         except Refused as refusal:
-            if refusal.status_code == 404:
+            if refusal.status_code in (404, 410):  # a deleted issue is 410
                 return None
             raise
 

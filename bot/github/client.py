@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Awaitable, Callable, Mapping, MutableMapping
+from collections.abc import Mapping, MutableMapping
 from typing import Any
 
 import aiohttp
@@ -11,16 +11,18 @@ from cachetools import LRUCache
 from gidgethub.aiohttp import GitHubAPI
 
 from bot.github.errors import Refused, Unavailable
+from bot.github.tokens import Credential, tries
 from cowhand.telemetry import SECONDS
 
 API_VERSION = "2022-11-28"
 PAGE = 100
-Credential = Callable[[bool], Awaitable[str]]  # the argument: GitHub refused the last one
 
 
 def seconds_limited(status: int, headers: Mapping[str, str], body: bytes) -> float | None:
-    """Both rate limits come as either 403 or 429, and in GraphQL as 200."""
-    if status not in (403, 429) and not re.search(rb'"type": ?"RATE_LIMITED"', body[:200]):
+    """Both rate limits come as either 403 or 429, and in GraphQL as 200. The limit on new content can be a 422."""
+    if status == 422 and b"was submitted too quickly" in body:
+        return 60
+    if status not in (403, 429) and not re.search(rb'"type": ?"RATE_LIMIT(ED)?"', body[:500]):
         return None
     if headers.get("retry-after", "").isdigit():
         return max(1, int(headers["retry-after"]))
@@ -39,10 +41,10 @@ class Answers(LRUCache[str, Any]):
     """gidgethub's cache. A full last page is left out: its ETag stays the same when it gains a next page."""
 
     def __setitem__(self, url: str, answer: Any) -> None:
-        *_, data, next_page = answer
+        etag, _, data, next_page = answer
         parts = data.values() if isinstance(data, dict) else [data]
         if next_page or not any(isinstance(part, list) and len(part) == PAGE for part in parts):
-            super().__setitem__(url, answer)
+            super().__setitem__(url, (etag, None, data, next_page))  # Last-Modified misses changes within a second
 
 
 class Client(GitHubAPI):
@@ -62,8 +64,8 @@ class Client(GitHubAPI):
     ) -> tuple[int, Mapping[str, str], bytes]:
         if (wait := self._limit.until - time.time()) > 0:
             raise Unavailable("GitHub's rate limit was reached.", wait)
-        for was_refused in (False, True):
-            ours = {"authorization": f"Bearer {await self._credential(was_refused)}"}
+        async for token in tries(self._credential):
+            ours = {"authorization": f"Bearer {token.value}"}
             try:
                 with SECONDS.labels("github").time():
                     answer = await super()._request(
@@ -71,7 +73,8 @@ class Client(GitHubAPI):
                     )
             except (aiohttp.ClientError, TimeoutError) as error:
                 raise Unavailable("GitHub did not answer.") from error
-            if answer[0] != 401:
+            may_be_lag = answer[0] == 403 and token.is_new and not seconds_limited(*answer)
+            if answer[0] != 401 and not may_be_lag:
                 break
         if seconds := seconds_limited(*answer):
             self._limit.until = time.time() + seconds
@@ -90,4 +93,6 @@ class Client(GitHubAPI):
         try:
             return await self.graphql(query, endpoint=endpoint, **variables)
         except gidgethub.GraphQLException as error:
+            if "Something went wrong while executing your query" in str(error):
+                raise Unavailable("GitHub could not run the query.") from error
             raise Refused(getattr(error, "status_code", 200), str(error)) from error

@@ -13,6 +13,7 @@ from aiohttp import web
 
 from bot.github.client import Client
 from bot.github.errors import Refused, Unavailable
+from bot.github.tokens import Token
 from bot.pages.render import page, redirect
 from bot.pages.tickets import SECONDS, Purpose, Tickets
 from bot.runtime import Bot
@@ -117,8 +118,8 @@ class SignIn:
         if "access_token" not in answer:
             raise Refused(401, str(answer.get("error")))
 
-        async def credential(_: bool) -> str:
-            return str(answer["access_token"])
+        async def credential(_: bool) -> Token:
+            return Token(answer["access_token"])
 
         return str((await Client(http, settings.api_url, credential).getitem("/user"))["login"])
 

@@ -62,7 +62,10 @@ class ThreadChanged(Editable):
         """The payload has no id for the act of labelling. The issue's history has."""
         history = await self.repo(bot).all(f"issues/{issue.number}/events")
         ours = [each for each in history if "label" in each and is_our_label(payloads.Label(**each["label"]))]
-        if not ours and time.time() - issue.updated_at.timestamp() < LISTING_LAG_SECONDS:
+        is_unlisted = not ours or (
+            ours[-1]["event"] == "unlabeled" and datetime.fromisoformat(ours[-1]["created_at"]) < issue.updated_at
+        )
+        if is_unlisted and time.time() - issue.updated_at.timestamp() < LISTING_LAG_SECONDS:
             raise Unavailable("GitHub does not list the label yet.")
         if not ours or ours[-1]["event"] != "labeled" or (ours[-1]["actor"] or {}).get("login") != self.sender.login:
             return None

@@ -26,9 +26,13 @@ MAY_HOLD_SLASHES = {"path", "branch", "ref", "basehead", "name", "tree_sha"}
 USER_AND_ENTERPRISE = [{"$ref": f"#/components/schemas/{name}"} for name in ("simple-user", "enterprise")]
 
 
+def in_ci():
+    return os.environ.get("CI") == "true"
+
+
 def require_schemas():
     if not AVAILABLE:
-        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        stop = pytest.fail if in_ci() else pytest.skip
         stop("GitHub's schemas are missing: run tests/standins/fetch-schemas")
 
 

@@ -148,8 +148,11 @@ async def test_lfs_objects_go_up_and_come_down(scene):
     await scene.push("images", {".gitattributes": "*.png filter=lfs -text\n", "logo.png": b"pixels"}, scene.app)
     objects = [{"oid": oid, "size": 6} for oid in (hashlib.sha256(b"pixels").hexdigest(), "0" * 64)]
     url = f"{scene.github.url}/acme/widgets.git/info/lfs/objects/batch"
-    offer = await scene.call("outsider", "POST", url, {"operation": "download", "objects": objects})
+    download, agent = {"operation": "download", "objects": objects}, {"User_Agent": "git-lfs/3.0.0"}
+    assert (await scene.call("outsider", "POST", url, download)).status == 403
+    offer = await scene.call("outsider", "POST", url, download, **agent)
     stored, missing = json.loads(offer.body)["objects"]
     assert (await scene.call(None, "GET", stored["actions"]["download"]["href"])).body == b"pixels"
     assert missing["error"]["code"] == 404
-    assert (await scene.call("outsider", "POST", url, {"operation": "upload", "objects": objects})).status == 403
+    assert (await scene.call("outsider", "POST", url, download | {"operation": "upload"}, **agent)).status == 403
+    assert [each.status for each in scene.github.requests if each.path.endswith("/verify")] == [200]

@@ -281,3 +281,12 @@ async def test_a_sign_in_and_a_stream_work_across_bots(start, cluster):
 
 def test_the_base_template_needs_no_bot():
     assert "/static/style.css" in fragment("base") and "<nav" not in fragment("base")
+
+
+async def test_the_sign_in_page_says_who_cannot_use_a_private_app(start):
+    world = await allow_sign_in(start)
+    world.github.strangers.add("outsider")
+
+    async with visiting(world) as visitor:
+        assert "only members of the organisation" in (await visitor.get("/"))[1]
+        assert (await visitor.sign_in(world, "outsider")).status == 404

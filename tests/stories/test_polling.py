@@ -52,6 +52,34 @@ async def test_with_polling_and_webhooks_together_each_request_runs_once(start, 
     assert len(await person.bot_comments(issue)) == 3
 
 
+async def test_polling_notices_a_pull_request_made_ready_and_a_repository_made_public(start, monkeypatch):
+    config = {".github/cowhand.yml": "review_new_pull_requests: true\n"}
+    world = await polled(start, monkeypatch, files=config, private=True)
+    world.script(bash("sleep 300"))
+    await world.push("topic", {"a": "1\n"})
+    pull = await world.maintainer.post("pulls", title="Topic", head="topic", base="main", draft=True)
+    await until(lambda: sum(each.path.endswith("/1/events") for each in world.github.requests) > 1)
+    assert await world.session(1, reviewing=True) is None
+
+    ready = "mutation($id: ID!) { markPullRequestReadyForReview(input: {pullRequestId: $id}) { clientMutationId } }"
+    await world.maintainer.api.graphql(ready, endpoint=f"{world.github.url}/api/graphql", id=pull["node_id"])
+    await until(lambda: world.session(1, reviewing=True))
+    world.github.publicize_repository(world.repo)
+
+    (stop,) = await until(lambda: world.events(1, e.UserInterrupt, reviewing=True))
+    assert stop.reason == "the repository was made public"
+
+
+async def test_a_repository_that_refuses_does_not_hold_up_the_others(start, monkeypatch):
+    world = await polled(start, monkeypatch)
+    world.github.fail("GET", "/widgets/issues$", 451, times=1000)
+    other = await world.add_repository("acme/other")
+
+    issue = await world.person("maintainer", other).open_issue("Why?", "@cowhand why?")
+
+    await world.status(issue, "Hello.", repo=other)
+
+
 async def test_quiet_repositories_cost_no_rate_limit(start, monkeypatch):
     world = await polled(start, monkeypatch)
     for number in range(5):

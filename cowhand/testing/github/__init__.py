@@ -20,15 +20,20 @@ Setting the scene
 
 CI is a person with write access: POST /statuses/{sha}, or POST /check-runs with {"name", "head_sha",
 "conclusion"}. A run is an Actions job unless "app" names another slug; "log" or `set_job_log` sets its log.
+Jobs join the commit's latest workflow run, which ends with them. `await github.start_workflow(repo, ref)` starts
+another, which lasts until `github.finish_workflow(run)`.
 
 Owners' actions, each with its webhook
     suspend_installation(id)    unsuspend_installation(id)    remove_installation(id)
     add_to_installation(repo)   remove_from_installation(repo)    archive_repository(repo)
     rename_repository(repo, name)   transfer_repository(repo, owner)   transfer_issue(repo, number, to)
+    publicize_repository(repo)  delete_issue(repo, number)
 
 Trouble, which only the App meets (but `delay` slows everyone's API requests)
     github.fail("POST", r"/pulls$", 502, times=1, after_write=True)  # status 0 cuts the connection
     github.fail("*", "", 429, kind="secondary", retry_after=2)       # or kind="primary"; 403 unless 429
+    github.fail("POST", "", kind="too_quickly")                      # a 422; kind="query" is GraphQL's 200
+    github.token_lag = 2  # seconds until a new token works     github.event_lag = 2  # until an event is listed
     github.fault = lambda record: Fault(503) if ... else None
     github.delivery_fault = lambda delivery: "drop"  # or "double", seconds of delay, None
     github.delivery_patience = 0  # send webhooks at once; by default each waits up to 1 s for the last
@@ -39,7 +44,7 @@ Watching: `requests`, `deliveries`, `issued_tokens`, `repo.issues`, and `observe
 
 In a browser: `GitHubStandIn(root, with_app=False)` starts with no App, for the manifest flow (buttons
 "Create GitHub App for OWNER", then "Install"). Sign-in shows a button for each login, and takes `client_id`
-and `client_secret`.
+and `client_secret`. A login in `github.strangers` is outside the App's organisation, and cannot sign in.
 """
 
 from .hub import Delivery

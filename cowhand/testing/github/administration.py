@@ -48,6 +48,8 @@ class Administration(Hub):
         added = [each for each in (repo, *others) if not each.installation]
         existing = next((each for each in self.installations.values() if each.account is repo.owner), None)
         permissions = dict(self.app.permissions)
+        if repo.owner.type != "Organization":
+            permissions.pop("members", None)
         installation = existing or Installation(app=self.app, account=repo.owner, permissions=permissions)
         self.installations[installation.id] = installation
         for each in added:
@@ -96,6 +98,17 @@ class Administration(Hub):
     def archive_repository(self, repo: Repository, archived: bool = True) -> None:
         repo.archived = archived
         self._announce_repository(repo, "archived" if archived else "unarchived")
+
+    def publicize_repository(self, repo: Repository) -> None:
+        repo.private = False
+        self._announce_repository(repo, "publicized")
+
+    def delete_issue(self, repo: Repository, number: int) -> None:
+        issue = repo.issues.pop(number)
+        repo.deleted_issues.add(number)
+        for comment in issue.comments:
+            del repo.comments[comment.id]
+        activity.announce(self, issue, self.maintainer, "deleted")
 
     def transfer_issue(self, repo: Repository, number: int, destination: Repository) -> int:
         """Move an issue with its comments, and return its new number."""

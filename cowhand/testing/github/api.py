@@ -99,6 +99,8 @@ class Call:
         number = int(self["number"])
         if moved := self.repo.transferred_issues.get(number):
             raise self.redirect(moved.url + self.request.raw_path.partition(f"/issues/{number}")[2])
+        if number in self.repo.deleted_issues:
+            raise Refusal(410, "This issue was deleted")
         return found(self.repo.issues.get(number))
 
     @property

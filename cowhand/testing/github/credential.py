@@ -15,6 +15,7 @@ class Credential:
     permissions: dict[str, str] = field(default_factory=dict)
     repository_ids: set[int] | None = None
     expires_at: float = math.inf
+    known_at: float = 0  # when every one of GitHub's servers has heard of it
     signed_in: bool = False  # a person's token that the App got through sign-in
 
     def covers(self, repo: Repository) -> bool:

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import json
+import time
 from collections.abc import Awaitable
 
 from aiohttp import web
@@ -10,7 +11,7 @@ from aiohttp import web
 from . import auth
 from .administration import Administration
 from .api import Call, Endpoint, Reply
-from .errors import Refusal, found
+from .errors import Refusal, found, not_found
 from .model import Json
 from .traffic import Exchange, Meter, RequestRecord
 
@@ -45,6 +46,8 @@ async def _admit(call: Call, endpoint: Endpoint, record: RequestRecord) -> Reply
     credential = call.anyone = auth.authenticate(hub, call.request.headers.get("Authorization"))
     record.actor = credential.account.login if credential else None
     content = await call.request.read()
+    if credential and time.time() < credential.known_at:
+        raise _unheard_of(record)
     if endpoint.kind == "git":
         return await _with_faults(call, endpoint, record)
     try:
@@ -66,6 +69,8 @@ async def _admit(call: Call, endpoint: Endpoint, record: RequestRecord) -> Reply
         reply = await _with_faults(call, endpoint, record)
     except Refusal as refusal:
         reply = Reply(refusal.body, refusal.status, refusal.headers)
+        if endpoint.kind == "graphql" and refusal.in_graphql:
+            reply.status, reply.body = 200, {"errors": [refusal.in_graphql]}
     else:
         meter.used += bool(installation) and reply.status != 304
     finally:
@@ -74,6 +79,12 @@ async def _admit(call: Call, endpoint: Endpoint, record: RequestRecord) -> Reply
     if endpoint.needs not in ("", "jwt"):
         reply.headers.setdefault("X-Accepted-GitHub-Permissions", endpoint.needs)
     return reply
+
+
+def _unheard_of(record: RequestRecord) -> Refusal:
+    if record.kind == "git":
+        return not_found("Repository not found.")
+    return Refusal(401, "Bad credentials") if record.method == "GET" else auth.forbidden("metadata=read")
 
 
 async def _with_faults(call: Call, endpoint: Endpoint, record: RequestRecord) -> Reply:
@@ -97,7 +108,8 @@ async def _answer(call: Call, endpoint: Endpoint, record: RequestRecord) -> Repl
         if not raw:
             reply.body = json.dumps(reply.body).encode()
             reply.headers["Content-Type"] = "application/json; charset=utf-8"
-        etag = f'"{hashlib.sha256(reply.body).hexdigest()}"'
+        token = call.request.headers.get("Authorization", "").encode()
+        etag = f'"{hashlib.sha256(token + reply.body).hexdigest()}"'
         reply.headers["ETag"] = f"W/{etag}"
         if etag in call.request.headers.get("If-None-Match", ""):
             return Reply(None, 304, {"ETag": f"W/{etag}"})
@@ -112,6 +124,8 @@ async def _handle(call: Call, endpoint: Endpoint) -> Reply | Json:
         raise Refusal(401, "Bad credentials")
     if endpoint.kind == "rest" and {"repo", "repo_id"} & call.request.match_info.keys():
         _open_repository(call, endpoint)
+    elif endpoint.needs and call.credential.installation:
+        auth.require_permission(call.credential, endpoint.needs)
     return await endpoint.handler(call)
 
 

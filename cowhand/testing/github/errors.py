@@ -14,9 +14,11 @@ class Refusal(Exception):
         message: str,
         errors: list[Json] | list[str] | None = None,
         headers: dict[str, str] | None = None,
+        in_graphql: Json | None = None,
     ) -> None:
         super().__init__(message)
         self.status, self.message, self.headers = status, message, headers or {}
+        self.in_graphql = in_graphql  # the error that GraphQL gives instead, with status 200
         self.body: Json = {"message": message, "documentation_url": "https://docs.github.com/rest"}
         self.body |= {"status": str(status)} | ({"errors": errors} if errors else {})
 

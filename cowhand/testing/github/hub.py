@@ -47,6 +47,9 @@ class Hub:
         self.tokens: dict[str, str] = {}
         self.issued_tokens: list[str] = []
         self.token_lifetime: float = 3600
+        self.token_lag: float = 0
+        self.event_lag: float = 0
+        self.strangers: set[str] = set()
         self.codes: dict[str, tuple[Json, float]] = {}
         self.attachments: dict[str, tuple[Repository, bytes]] = {}
         self.link_key = secrets.token_bytes(32)  # signs links that need no other credential

@@ -32,15 +32,37 @@ def _offer(call: Call, operation: str, wanted: Fields) -> Json:
     if operation == "upload" and stored:
         return offer
     action = {"href": sign(call.hub, f"/lfs-{operation}/{call.repo.id}/{oid}", 3600), "expires_in": 3600}
-    return offer | {"authenticated": True, "actions": {operation: action}}
+    actions = {operation: action}
+    if operation == "upload":
+        link = f"{call.hub.url}/{call.repo.full_name}.git/info/lfs/objects/verify"
+        actions["verify"] = {"href": link, "header": {"Authorization": call.request.headers["Authorization"]}}
+    return offer | {"authenticated": True, "actions": actions}
+
+
+async def _fields(call: Call) -> Fields:
+    if not call.request.headers.get("User-Agent", "").startswith("git-lfs/"):
+        raise Refusal(403, "Use a Git LFS client.")
+    try:
+        return Fields(json.loads(await call.request.read()))
+    except ValueError:
+        raise Refusal(400, "Problems parsing JSON") from None
+
+
+@routes(f"POST {REPOSITORY}/info/lfs/objects/verify")
+async def verify(call: Call) -> Reply:
+    fields = await _fields(call)
+    open_repository(call, writes=True)
+    oid, size = fields.require("oid", str), fields.require("size", int)
+    if not re.fullmatch(r"[0-9a-f]{64}", oid) or not _location(call.repo, oid).exists():
+        raise Refusal(404, "Object does not exist on the server")
+    if _location(call.repo, oid).stat().st_size != size:
+        raise Refusal(422, "The object has another size")
+    return Reply()
 
 
 @routes(f"POST {REPOSITORY}/info/lfs/objects/batch")
 async def batch(call: Call) -> Reply:
-    try:
-        fields = Fields(json.loads(await call.request.read()))
-    except ValueError:
-        raise Refusal(400, "Problems parsing JSON") from None
+    fields = await _fields(call)
     operation = fields.choice("operation", ["download", "upload"])
     open_repository(call, writes=operation == "upload")
     if len(objects := fields.require("objects", list)) > 100:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from .git import Bare, Commit, FileDiff, Identity
 
@@ -43,7 +44,8 @@ class Account(Record):
     teams: dict[str, set[str]] = field(default_factory=dict)
 
     def identity(self) -> Identity:
-        return Identity(self.login, f"{self.id}+{self.login}@users.noreply.github.com", time.time())
+        host = urlsplit(self.site).hostname
+        return Identity(self.login, f"{self.id}+{self.login}@users.noreply.{host}", time.time())
 
 
 @dataclass(eq=False, kw_only=True)
@@ -99,10 +101,12 @@ class Repository(Record):
     numbers: itertools.count[int] = field(default_factory=lambda: itertools.count(1))
     issues: dict[int, Issue] = field(default_factory=dict)
     transferred_issues: dict[int, Issue] = field(default_factory=dict)
+    deleted_issues: set[int] = field(default_factory=set)
     labels: dict[str, Label] = field(default_factory=dict)  # by lower-case name
     comments: dict[int, Comment] = field(default_factory=dict)
     review_comments: dict[int, ReviewComment] = field(default_factory=dict)
     check_runs: dict[int, CheckRun] = field(default_factory=dict)
+    suites: dict[int, Suite] = field(default_factory=dict)
     statuses: list[Status] = field(default_factory=list)
 
     @property
@@ -267,8 +271,26 @@ class ReviewComment(Post):
 
 
 @dataclass(eq=False, kw_only=True)
+class Suite(Record):
+    """One App's check runs on a commit. In Actions, each run of a workflow has a suite of its own."""
+
+    repo: Repository
+    app: App
+    commit: Commit
+    workflow: str
+    event: str
+    status: str | None = None  # None: as its jobs stand
+    runs: list[CheckRun] = field(default_factory=list, repr=False)
+
+    @property
+    def latest(self) -> list[CheckRun]:
+        return list({run.name: run for run in self.runs}.values())
+
+
+@dataclass(eq=False, kw_only=True)
 class CheckRun(Record):
     repo: Repository
+    suite: Suite
     app: App
     head_sha: str
     name: str

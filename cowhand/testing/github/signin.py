@@ -33,6 +33,8 @@ async def authorize(hub: Hub, request: web.Request) -> web.Response:
         return form(f"Authorize {app.manifest['name']}", request.raw_path, controls)
     if (login := (await request.post()).get("login")) not in people:
         return redirect(callback, error="access_denied", state=query.get("state"))
+    if login in hub.strangers and not app.manifest.get("public"):
+        raise web.HTTPNotFound
     grant = {"login": login, "callback": callback, "challenge": query.get("code_challenge")}
     return redirect(callback, code=hub.new_code(secrets.token_hex(10), grant, 600), state=query.get("state"))
 

@@ -19,7 +19,7 @@ from . import api, attachments, auth, dispatch, graph, lfs, registration, signin
 from .administration import Administration
 from .credential import Credential
 from .errors import not_found
-from .model import Repository
+from .model import Repository, Suite
 from .rest import apps, checks, comments, gitdata, issues, people, pulls, repos, reviews
 from .traffic import Fault, FaultKind
 
@@ -128,6 +128,12 @@ class GitHubStandIn(Administration):
 
     def set_job_log(self, repo: Repository, check_run_id: int, log: str) -> None:
         repo.check_runs[check_run_id].log = log
+
+    async def start_workflow(self, repo: Repository, ref: str, name: str = "CI", event: str = "push") -> Suite:
+        return await checks.start_workflow(self, repo, ref, name, event)
+
+    def finish_workflow(self, run: Suite) -> None:
+        checks.advance_workflow(self, run, "completed")
 
     def expire_tokens(self) -> None:
         for token in self.issued_tokens:

@@ -6,9 +6,9 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from .errors import Refusal
+from .errors import Refusal, invalid
 
-FaultKind = Literal["error", "primary", "secondary"]
+FaultKind = Literal["error", "primary", "secondary", "too_quickly", "query"]
 
 
 @dataclass
@@ -46,6 +46,11 @@ class Fault:
             return primary_refusal(limit_headers(5000, 5000, time.time() + (self.retry_after or 1)), status)
         if self.kind == "secondary":
             return secondary_refusal(self.retry_after, status)
+        if self.kind == "too_quickly":
+            return invalid("Content", "base", "abuse", "was submitted too quickly")
+        if self.kind == "query":
+            error = {"message": "Something went wrong while executing your query. Please try again."}
+            return Refusal(502, "Server Error", in_graphql=error)
         return Refusal(self.status or 502, "Server Error")
 
 
@@ -72,7 +77,8 @@ def limit_headers(limit: float, used: int, reset: float, resource: str = "core")
 
 
 def primary_refusal(headers: dict[str, str], status: int = 403) -> Refusal:
-    return Refusal(status, "API rate limit exceeded for installation.", headers=headers)
+    message = "API rate limit exceeded for installation."
+    return Refusal(status, message, headers=headers, in_graphql={"type": "RATE_LIMIT", "message": message})
 
 
 def secondary_refusal(retry_after: int | None, status: int = 403) -> Refusal:

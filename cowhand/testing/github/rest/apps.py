@@ -46,6 +46,7 @@ async def create_token(call: Call) -> Reply:
     ids, expires_at = _narrowed(call, installation), time.time() + hub.token_lifetime
     token = auth.new_installation_token(installation.app)
     hub.credentials[token] = replace(granted, permissions=permissions, repository_ids=ids, expires_at=expires_at)
+    hub.credentials[token].known_at = time.time() + hub.token_lag
     hub.issued_tokens.append(token)
     body: Json = {"token": token, "expires_at": accounts.timestamp(expires_at), "permissions": permissions}
     if ids:
@@ -80,8 +81,7 @@ async def list_repositories(call: Call) -> Reply:
 
 @routes("GET /app/hook/config", "jwt")
 async def get_hook(call: Call) -> Json:
-    url = {"url": call.hub.webhook_url} if call.hub.webhook_url else {}
-    return {"content_type": "json", "insecure_ssl": "0", "secret": "********", **url}
+    return {"content_type": "json", "insecure_ssl": "0", "secret": "********", "url": found(call.hub.webhook_url)}
 
 
 def _summary(delivery: Delivery) -> Json:
@@ -98,6 +98,7 @@ def _summary(delivery: Delivery) -> Json:
 
 @routes("GET /app/hook/deliveries", "jwt")
 async def list_deliveries(call: Call) -> Reply:
+    found(call.hub.webhook_url)
     size, cursor = min(call.number("per_page", 30), 100), call.number("cursor", 2**63)
     codes = {"success": range(200, 400), "failure": range(400, 600)}.get(call.query.get("status", ""))
     older = [each for each in reversed(call.hub.deliveries) if each.id < cursor]

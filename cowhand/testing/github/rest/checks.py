@@ -1,7 +1,7 @@
 """CI: check runs, commit statuses and the logs of Actions jobs.
 
-On GitHub only an App can write a check run. Here a person's token can too, to play CI, with two fields
-that GitHub lacks: `app` (a slug; github-actions unless given) and `log`.
+On GitHub only an App can write a check run. Here a person's token can too, to play CI, with fields
+that GitHub lacks: `app` (a slug; github-actions unless given), `log`, and `suite` (a workflow run's id).
 """
 
 import time
@@ -12,7 +12,7 @@ from ..api import Call, Fields, Reply, Routes
 from ..attachments import require_signature, sign
 from ..errors import Refusal, found, malformed
 from ..hub import Hub
-from ..model import App, CheckRun, Json, Status
+from ..model import App, CheckRun, Json, Repository, Status, Suite
 from ..shapes import accounts, ci, code
 from ..webhooks import emit
 from .repos import resolve
@@ -32,11 +32,36 @@ CONCLUSIONS = [
 
 
 def _reporting_app(call: Call) -> App:
-    if call.actor.app:
-        return call.actor.app
-    slug = call.fields.get("app", str) or ACTIONS
-    known = call.hub.accounts.get(f"{slug}[bot]")
-    return known.app if known and known.app else call.hub.new_app({"name": slug}, call.hub.account("github"))
+    return call.actor.app or _app(call.hub, call.fields.get("app", str) or ACTIONS)
+
+
+def _app(hub: Hub, slug: str) -> App:
+    known = hub.accounts.get(f"{slug}[bot]")
+    return known.app if known and known.app else hub.new_app({"name": slug}, hub.account("github"))
+
+
+async def _suite(call: Call, sha: str) -> Suite:
+    """The one that is named, or else the App's latest on that commit."""
+    repo, app, commit = call.repo, _reporting_app(call), await call.repo.git.commit(sha)
+    if named := call.fields.get("suite", int):
+        return found(repo.suites.get(named))
+    known = [each for each in repo.suites.values() if (each.app, each.commit.sha) == (app, sha)]
+    suite = known[-1] if known else Suite(repo=repo, app=app, commit=commit, workflow="CI", event="push")
+    return repo.suites.setdefault(suite.id, suite)
+
+
+async def start_workflow(hub: Hub, repo: Repository, ref: str, workflow: str, event: str) -> Suite:
+    commit = await repo.git.commit(await resolve(repo, ref))
+    suite = Suite(repo=repo, app=_app(hub, ACTIONS), commit=commit, workflow=workflow, event=event)
+    repo.suites[suite.id] = suite
+    advance_workflow(hub, suite, "in_progress")
+    return suite
+
+
+def advance_workflow(hub: Hub, suite: Suite, status: str) -> None:
+    suite.status = status
+    details = {"workflow": ci.workflow(suite), "workflow_run": ci.workflow_run(suite)}
+    emit(hub, suite.repo, suite.app.bot, "workflow_run", action=status, **details)
 
 
 def _fill(call: Call, run: CheckRun) -> None:
@@ -64,8 +89,10 @@ def _announce(call: Call, run: CheckRun, action: str) -> None:
 @routes("POST ~/check-runs", "checks=write", role="write")
 async def create_check_run(call: Call) -> Reply:
     sha = await resolve(call.repo, call.fields.require("head_sha", str))
-    run = CheckRun(repo=call.repo, app=_reporting_app(call), head_sha=sha, name=call.fields.require("name", str))
+    name, suite = call.fields.require("name", str), await _suite(call, sha)
+    run = CheckRun(repo=call.repo, suite=suite, app=suite.app, head_sha=sha, name=name)
     _fill(call, run)
+    suite.runs.append(run)
     call.repo.check_runs[run.id] = run
     _announce(call, run, "created")
     if run.conclusion:
@@ -102,9 +129,16 @@ async def list_check_runs(call: Call) -> Reply:
     sha, query = await resolve(call.repo, call["ref"]), call.query
     runs = [run for run in call.repo.check_runs.values() if run.head_sha == sha]
     if query.get("filter") != "all":
-        runs = list({(run.app, run.name): run for run in runs}.values())
+        runs = [run for run in runs if run in run.suite.latest]
     runs = [r for r in runs if query.get("check_name") in (None, r.name) and query.get("status") in (None, r.status)]
     return call.page(reversed(runs), ci.check_run, "check_runs")
+
+
+@routes("GET ~/actions/runs", "actions=read")
+async def list_workflow_runs(call: Call) -> Reply:
+    suites = [each for each in reversed(call.repo.suites.values()) if each.app.slug == ACTIONS]
+    suites = [each for each in suites if call.query.get("head_sha") in (None, each.commit.sha)]
+    return call.page(suites, ci.workflow_run, "workflow_runs")
 
 
 def _job(call: Call) -> CheckRun:

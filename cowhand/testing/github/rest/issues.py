@@ -1,6 +1,7 @@
 """Issues, their events and labels."""
 
 import re
+import time
 from functools import partial
 
 from .. import activity
@@ -99,7 +100,8 @@ async def update_issue(call: Call) -> Json:
 
 @routes("GET ~/issues/{number}/events", READ)
 async def list_events(call: Call) -> Reply:
-    return call.page(call.issue.events, threads.issue_event)
+    listed = [event for event in call.issue.events if event.created_at <= time.time() - call.hub.event_lag]
+    return call.page(listed, threads.issue_event)
 
 
 @routes("GET ~/issues/events", READ)

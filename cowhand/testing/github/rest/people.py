@@ -1,6 +1,5 @@
 """Users, their access to repositories, and teams."""
 
-from .. import auth
 from ..api import Call, Reply, Routes
 from ..errors import Refusal, found, not_found
 from ..model import Json, Repository
@@ -58,8 +57,7 @@ async def get_permission(call: Call) -> Json:
 @routes("GET /orgs/{org}/teams/{team}/memberships/{login}", "members=read")
 async def get_membership(call: Call) -> Json:
     organization = found(call.hub.accounts.get(call["org"].lower()))
-    if installation := call.credential.installation:
-        auth.require_permission(call.credential, "members=read")
+    installation = call.credential.installation
     members = {login.lower() for login in organization.teams.get(call["team"].lower(), ())}
     if call["login"].lower() not in members or (installation and installation.account is not organization):
         raise not_found()

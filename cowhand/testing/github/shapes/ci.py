@@ -1,7 +1,9 @@
-"""Check runs, Actions jobs and commit statuses."""
+"""Check runs, Actions workflows and jobs, and commit statuses."""
 
-from ..model import CheckRun, Json, Pull, Repository, Status
-from .accounts import app, dated, identified, timestamp, user
+import zlib
+
+from ..model import CheckRun, Json, Pull, Repository, Status, Suite
+from .accounts import app, dated, identified, repository, timestamp, user
 
 
 def _pull_in_brief(pull: Pull) -> Json:
@@ -52,7 +54,7 @@ def check_run(run: CheckRun) -> Json:
         "details_url": run.details_url or f"{repo.html_url}/actions/runs/{run.id}/job/{run.id}",
         "external_id": run.external_id,
         "output": dict.fromkeys(["title", "summary", "text"]) | run.output | annotations,
-        "check_suite": dated(run) | _progress(run) | shared,
+        "check_suite": dated(run.suite) | _progress(run) | shared,
     }
 
 
@@ -62,13 +64,53 @@ def job(run: CheckRun) -> Json:
         **_progress(run),
         "url": f"{run.repo.url}/actions/jobs/{run.id}",
         "check_run_url": f"{run.repo.url}/check-runs/{run.id}",
-        "run_id": run.id,
-        "run_url": f"{run.repo.url}/actions/runs/{run.id}",
-        "workflow_name": "CI",
+        "run_id": run.suite.id,
+        "run_url": f"{run.repo.url}/actions/runs/{run.suite.id}",
+        "workflow_name": run.suite.workflow,
         "created_at": timestamp(run.created_at),
         "labels": [],
         "steps": [],
         **dict.fromkeys(["runner_id", "runner_name", "runner_group_id", "runner_group_name"]),
+    }
+
+
+def workflow(suite: Suite) -> Json:
+    number = zlib.crc32(suite.workflow.encode())
+    urls = dict.fromkeys(["url", "html_url", "badge_url"], f"{suite.repo.url}/actions/workflows/{number}")
+    path = f".github/workflows/{suite.workflow}.yml"
+    return dated(suite) | urls | {"id": number, "name": suite.workflow, "path": path, "state": "active"}
+
+
+def workflow_run(suite: Suite) -> Json:
+    repo, commit, definition = suite.repo, suite.commit, workflow(suite)
+    url, conclusions = f"{repo.url}/actions/runs/{suite.id}", {run.conclusion for run in suite.latest}
+    status = suite.status or ("in_progress" if None in conclusions else "completed")
+    worst = next((each for each in ("failure", "cancelled") if each in conclusions), "success")
+    author = {"name": commit.author.name, "email": commit.author.email}
+    head = {"id": commit.sha, "tree_id": commit.tree, "message": commit.message}
+    return {
+        **dated(suite),
+        **{f"{name}_url": f"{url}/{name}" for name in ("jobs", "logs", "cancel", "rerun", "artifacts")},
+        **dict.fromkeys(["name", "display_title"], suite.workflow),
+        **dict.fromkeys(["repository", "head_repository"], repository(repo)),
+        **dict.fromkeys(["actor", "triggering_actor"], user(suite.app.bot)),
+        **dict.fromkeys(["run_number", "run_attempt"], 1),
+        **dict.fromkeys(["head_branch", "previous_attempt_url"]),
+        "url": url,
+        "html_url": f"{repo.html_url}/actions/runs/{suite.id}",
+        "event": suite.event,
+        "status": status,
+        "conclusion": worst if status == "completed" else None,
+        "run_started_at": timestamp(suite.created_at),
+        "head_sha": commit.sha,
+        "head_commit": head | {"timestamp": timestamp(commit.committer.time), "author": author, "committer": author},
+        "path": definition["path"],
+        "workflow_id": definition["id"],
+        "workflow_url": definition["url"],
+        "check_suite_id": suite.id,
+        "check_suite_node_id": suite.node_id,
+        "check_suite_url": f"{repo.url}/check-suites/{suite.id}",
+        "pull_requests": [],
     }
 
 

@@ -14,7 +14,7 @@ def _identity(who: Identity) -> Json:
 
 
 def _account(hub: Hub, who: Identity) -> Json | None:
-    match = re.fullmatch(r"(?:\d+\+)?(.+)@users\.noreply\..+", who.email)
+    match = re.fullmatch(r"(?:\d+\+)?(.+)@users\.noreply\.127\.0\.0\.1", who.email)
     account = hub.accounts.get(match[1].lower()) if match else None
     return user(account) if account else None
 
