@@ -1,0 +1,95 @@
+"""Limits that can be tried without a running bot."""
+
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+
+from bot import steering
+from bot.mcp import approval
+from bot.repository_files import LONGEST_INSTRUCTIONS, join_instructions
+from cowhand import events as e
+from cowhand.config import Config, ConfigError
+from cowhand.config_file import parse_config
+from cowhand.errors import ToolError
+from cowhand.grant import Grant, Repository
+from cowhand.mcp import Call, Listing
+from cowhand.state import State
+from tests.sandbox.test_wire import HELLO, reply, stream_pair
+from worker.hands import mcp
+from worker.sandbox import link
+
+
+@pytest.fixture
+def state():
+    repository = Repository(name="acme/widgets", url="unused", default_branch="main")
+    origin = e.SessionCreated(title="A task", author=e.Author(name="bot", email="bot@example.com"))
+    return State(origin=origin, grant=Grant(repositories=[repository], branch="b", base="main"), config=Config())
+
+
+def test_approving_a_held_call_does_not_end_plan_mode(state):
+    def approve():
+        state.apply(steering.message("maintainer", "approve", **steering.approval_for(state).effects))
+
+    state.apply(steering.message("maintainer", "plan", plan_only=True))
+    state.apply(e.CallHeld(digest="d", tool="tracker/create", input={}))
+
+    approve()
+    assert state.approved == ["d"] and "approves the plan" in state.why_no_push(state.repository)
+
+    approve()
+    assert state.why_no_push(state.repository) is None
+
+
+async def test_held_calls_are_few_and_short_enough_to_read(state):
+    async def emit_event(session_id, event, epoch):
+        state.apply(event)
+
+    async def answer_to(text):
+        log, session = SimpleNamespace(emit_event=emit_event), SimpleNamespace(id="s", epoch=1, state=state)
+        with pytest.raises(ToolError) as refusal:
+            await approval.hold_unless_approved(log, session, Call(server="tracker", tool="create", input={"a": text}))
+        return str(refusal.value)
+
+    room = approval.LONGEST_INPUT - len('{"a": ""}')
+    assert "keep its input under" in await answer_to("a" * (room + 1))
+    assert {await answer_to(str(n) * room) for n in range(approval.MOST_HELD)} == {approval.HELD}
+    assert "waiting for approval already" in await answer_to("one more")
+    assert len(state.held_calls) == approval.MOST_HELD
+
+
+def test_a_server_with_too_many_tools_is_offered_as_one():
+    def offered(count):
+        tool = {"description": "a" * (mcp.LONGEST_DESCRIPTION + 1), "input_schema": {"type": "object"}}
+        return mcp._definitions("tracker", Listing(tools=[tool | {"name": f"t{n}"} for n in range(count)]))
+
+    assert [len(each["description"]) for each in offered(mcp.MOST_TOOLS)] == [mcp.LONGEST_DESCRIPTION] * mcp.MOST_TOOLS
+    assert [each["name"] for each in offered(mcp.MOST_TOOLS + 1)] == ["mcp__tracker"]
+
+
+def test_long_instructions_are_cut_and_say_so():
+    full = "a" * LONGEST_INSTRUCTIONS
+    assert join_instructions([full.encode()]) == full
+    assert join_instructions([f"{full}b".encode()]).startswith(f"{full}\n[Cut here.")
+
+
+@pytest.mark.parametrize("minutes", ["*", "0,30", "*/59"])
+def test_a_task_runs_at_most_hourly(minutes):
+    with pytest.raises(ConfigError, match="at most once an hour"):
+        parse_config(f"schedule: [{{cron: '{minutes} * * * *', prompt: Tidy}}]".encode(), "cowhand.yml")
+
+
+async def test_a_resident_may_take_longer_to_start_than_to_answer(monkeypatch):
+    monkeypatch.setattr(link, "PING_SECONDS", 0.01)
+    monkeypatch.setattr(link, "ANSWER_SECONDS", 0.01)
+    ours, (reader, writer) = await stream_pair()
+    opening = asyncio.create_task(link.Link.open(ours, 1, {}))
+    await reader.read(1)
+
+    assert not (await asyncio.wait([opening], timeout=0.2))[0]
+    writer.write(reply(HELLO, {"accepted": True}))
+
+    opened = await opening
+    assert not opened.closed
+    await opened.close()
+    writer.close()
