@@ -6,6 +6,7 @@ import re
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 from statistics import median
 from unittest import mock
@@ -19,14 +20,14 @@ from tests.packages import open_index
 from tests.services import free_port
 from tests.world import FILES, run
 
-STEPS = 200
+STEPS, ROUNDS = 200, 7
 INSTRUCTED = {"AGENTS.md": "Run the tests before you push.\n", ".github/cowhand.yml": "effort: medium\n"}
 
 
-async def peers():
+async def peers(*names):
     """Claude Code's figures, which are the best of the three on every count."""
-    code, output = await run(SHARED / "bench" / "peers", STEPS)
-    print(output, flush=True)
+    code, output = await run(SHARED / "bench" / "peers", STEPS, *names)
+    print(output.rstrip(), flush=True)
     assert code == 0
     line = next(line for line in output.splitlines() if line.startswith("claude-code"))
     return dict(
@@ -112,7 +113,7 @@ async def time_steps(shape):
             with mock.patch.dict(os.environ, ANTHROPIC_BASE_URL=url):
                 await world.restart()
             issue = await world.maintainer.open_issue("Run the commands.", labels=["cowhand"])
-            await asyncio.sleep(8)  # so that looking costs the run nothing
+            await asyncio.sleep(5)  # so that looking costs the run nothing
             await world.rested(issue)
             figures = await (await http.get(f"{url}/report")).json()
     finally:
@@ -122,11 +123,19 @@ async def time_steps(shape):
     return figures
 
 
-async def steps(peer):
+async def steps(_):
+    """The machine's speed drifts, so the peer and Cowhand take turns, and each figure is the median of its rounds."""
+    rounds = defaultdict(list)
+    for _ in range(ROUNDS):
+        peer = await peers("claude-code")
+        rounds["peer"].append((peer["early"], peer["late"]))
+        for shape in SHAPES:
+            figures = await time_steps(shape)
+            rounds[shape].append((figures["early_step_ms"], figures["late_step_ms"]))
+    medians = {name: [median(each) for each in zip(*pairs, strict=True)] for name, pairs in rounds.items()}
+    report(f"One step, early and at step {STEPS}", "peer", "{:.1f} and {:.1f} ms".format(*medians["peer"]))
     for shape, target in zip(SHAPES, (0.5, 0.75), strict=True):
-        figures = await time_steps(shape)
-        early, late = figures["early_step_ms"], figures["late_step_ms"]
-        ratios = early / peer["early"], late / peer["late"]
-        figure = f"{early:.1f} and {late:.1f} ms, {ratios[0]:.2f} and {ratios[1]:.2f} of Claude Code's"
-        report(f"One step, early and at step {STEPS}", shape, figure, str(target), max(ratios) <= target)
+        ratios = [ours / theirs for ours, theirs in zip(medians[shape], medians["peer"], strict=True)]
+        figure = "{:.1f} and {:.1f} ms, {:.2f} and {:.2f} of Claude Code's".format(*medians[shape], *ratios)
+        report("", shape, figure, str(target), max(ratios) <= target)
     report("  first request", "", f"{figures['first_request_bytes'] / 1000:.1f} kB")

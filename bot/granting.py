@@ -63,15 +63,18 @@ async def first_grant(
 
 async def siblings(repo: Repo, own: Repository, files: RepositoryFiles, requester: str) -> list[Repository]:
     """The further repositories and submodules that this requester could use themselves."""
-    wanted = dict.fromkeys(_submodules(files.gitmodules, own), False)
-    wanted |= dict.fromkeys(map(str.lower, files.config.repositories if own.writable else []), True)
-    wanted.pop(own.name.lower(), None)
+    listed = [name.lower() for name in files.config.repositories if own.writable]
+    owner = own.name.partition("/")[0].lower()
+    wanted = {
+        name: name in listed
+        for name in (*listed, *_submodules(files.gitmodules, own))
+        if name.startswith(f"{owner}/") and name != own.name.lower()
+    }
 
     async def grant(name: str, to_write: bool) -> Repository | None:
-        owner, _, short_name = name.partition("/")
-        if owner != own.name.partition("/")[0].lower() or (to_write and not serves(name, repo.app.settings)):
+        if to_write and not serves(name, repo.app.settings):
             return None
-        if not (other := await repo.app.sibling(repo.installation, short_name)):
+        if not (other := await repo.app.sibling(repo.installation, name.partition("/")[2])):
             return None
         found, level = await asyncio.gather(other.get(), permission(other, requester))
         described = describe(other, payloads.Repository(**found), writable=to_write, submodule=not to_write)

@@ -7,16 +7,17 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import aiohttp
 from pydantic import BaseModel
-from sqlalchemy import Connection, Row, bindparam, case, delete, func, select, update
+from sqlalchemy import Connection, Executable, Row, bindparam, case, delete, func, select, update
 from sqlalchemy.exc import SQLAlchemyError
 from structlog.contextvars import bind_contextvars, clear_contextvars
 
 from bot.github.errors import Refused, Unavailable
-from cowhand.database import is_passing, upsert
+from cowhand.database import is_passing, upsert, upsert_for
 from cowhand.events import Json
 from cowhand.schema import jobs
 from cowhand.service import cancel, every, running
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 
 j = jobs.c
 AT_ONCE = 32
+LARGEST_BATCH = 500
+FLOOD, FLOOD_PAUSE = 16, 0.2  # a batch this large holds the next jobs back for this long
 MOST_ATTEMPTS = 300  # about a day, once the pause between them has reached its longest
 MOST_ATTEMPTS_AFTER_A_BUG = 3
 LONGEST_PAUSE = 300
@@ -71,8 +74,17 @@ def _row(key: str, job: Job, delay: float) -> Json:
 
 def add(connection: Connection, key: str, job: Job, delay: float = 0) -> bool:
     """Once for each key."""
-    insert = upsert(connection, jobs).on_conflict_do_nothing().returning(j.key)
-    return connection.scalar(insert, _row(key, job, delay)) is not None
+    return key in _add_all(connection, [_row(key, job, delay)])
+
+
+def _add_all(connection: Connection, rows: list[Json]) -> set[str]:
+    """Returns the keys that were new. They go in order, so that two bots cannot deadlock."""
+    return set(connection.scalars(_insert_new(connection.dialect.name), sorted(rows, key=lambda row: row["key"])))
+
+
+@cache
+def _insert_new(dialect: str) -> Executable:
+    return upsert_for(dialect, jobs).on_conflict_do_nothing().returning(j.key)
 
 
 def put(connection: Connection, key: str, job: Job, delay: float = 0) -> None:
@@ -123,11 +135,34 @@ class Jobs:
         self._running: dict[asyncio.Task[None], Row[Any]] = {}
         self._look = asyncio.Event()
         self._settled = asyncio.Event()
+        self._arriving: list[tuple[Json, asyncio.Future[bool]]] = []
+        self._storing: asyncio.Task[None] | None = None
+        self._flooded_until = 0.0
 
     async def add(self, key: str, job: Job, delay: float = 0) -> bool:
-        is_new = await self._database.write(lambda c: add(c, key, job, delay))
-        self.nudge()
-        return is_new
+        """Whatever arrives while one batch is being stored goes in the next, as one statement."""
+        stored: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self._arriving.append((_row(key, job, delay), stored))
+        if self._storing is None or self._storing.done():
+            self._storing = asyncio.create_task(self._store_arrivals())
+        return await stored
+
+    async def _store_arrivals(self) -> None:
+        while self._arriving:
+            batch, self._arriving = self._arriving[:LARGEST_BATCH], self._arriving[LARGEST_BATCH:]
+            if len(batch) >= FLOOD:
+                self._flooded_until = time.monotonic() + FLOOD_PAUSE
+            try:
+                new = await self._database.write(partial(_add_all, rows=[row for row, _ in batch]))
+            except Exception as error:
+                for stored in [stored for _, stored in batch if not stored.done()]:
+                    stored.set_exception(error)
+                continue
+            for row, stored in batch:
+                if not stored.done():
+                    stored.set_result(row["key"] in new)
+                new.discard(row["key"])
+            self.nudge()
 
     async def put(self, key: str, job: Job, delay: float = 0) -> None:
         await self._database.write(lambda c: put(c, key, job, delay))
@@ -160,6 +195,8 @@ class Jobs:
             await cancel(self._running)
 
     async def _start_due(self) -> None:
+        # GitHub gives up on a delivery after ten seconds, so in a flood storing comes before acting.
+        await asyncio.sleep(max(0, self._flooded_until - time.monotonic()))
         if (room := AT_ONCE - len(self._running)) <= 0:
             return
         now = time.time()

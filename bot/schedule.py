@@ -20,7 +20,6 @@ from bot.triggers.requests import Request
 from cowhand.config import ConfigError, Task
 from cowhand.events import Json
 
-MOST_TASKS = 10
 FIRST_LOOK_BACK = 300
 LATEST_START = 86400  # a run that was missed for longer is skipped
 
@@ -57,7 +56,7 @@ class Timetable(Job, kind="timetable"):
 
 async def _tasks(repo: Repo) -> list[Json]:
     try:
-        return [task.model_dump() for task in (await read_config(repo)).schedule[:MOST_TASKS]]
+        return [task.model_dump() for task in (await read_config(repo)).schedule]
     except (ConfigError, Refused):  # explained to whoever next calls the bot
         return []
 

@@ -186,4 +186,4 @@ class Config(BaseModel):
     harness: Text = Field("default", description="The harness that runs the model.")
     mcp: Servers = Field({}, description="MCP servers to use, each with all its tools or with those listed.")
     hands: Texts = Field([], description="Further hands that the agent may use.")
-    schedule: list[Task] = Field([], description="Tasks that run on a schedule.")
+    schedule: list[Task] = Field([], max_length=10, description="Tasks that run on a schedule.")

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from sqlalchemy import Connection, Executable, Table, bindparam, func, select, update
+from sqlalchemy import Connection, Executable, Select, Table, bindparam, func, select, update
 
-from cowhand import facts
+from cowhand import facts, schema
 from cowhand.database import upsert_for
 from cowhand.errors import Failure
 from cowhand.log import Session, read_session
@@ -27,6 +27,7 @@ CACHE_WRITE_FACTOR = 1.25
 REGIONAL_FACTOR = 1.1  # for inference that is kept in one region
 PROMPT_TOKENS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 EVER = "ever"
+PERIODS = {"daily": ("%Y-%m-%d", "tomorrow"), "monthly": ("%Y-%m", "next month")}  # its start, and the next one
 PAUSED_REASON = "The operator has paused all spending."
 
 
@@ -83,9 +84,12 @@ def charge(connection: Connection, session: Session, dollars: float) -> None:
     connection.execute(_add_to(charges, connection.dialect.name), use)
 
 
-_SPENT = select(func.coalesce(func.sum(spend.c.dollars), 0)).where(
-    spend.c.scope == bindparam("scope"), spend.c.day >= bindparam("since")
-)
+def _spent(scope: str, since: str) -> Select[Any]:
+    total = select(func.coalesce(func.sum(spend.c.dollars), 0))
+    return total.where(spend.c.scope == bindparam(scope), spend.c.day >= bindparam(since))
+
+
+_SPENT = _spent("scope", "since")
 
 
 def spent_by(connection: Connection, session_id: str) -> float:
@@ -93,27 +97,48 @@ def spent_by(connection: Connection, session_id: str) -> float:
     return float(connection.scalar(_SPENT, {"scope": f"session {session_id}", "since": EVER}) or 0)
 
 
+@cache
+def _totals(count: int) -> Executable:
+    """Whether spending is paused, and that many sums, in one statement: it runs before every request."""
+    paused = select(schema.facts.c.value).where(schema.facts.c.name == facts.PAUSED)
+    sums = [_spent(f"scope{index}", f"since{index}") for index in range(count)]
+    return select(*(each.scalar_subquery() for each in (paused, *sums)))
+
+
 def check_caps(connection: Connection, session: Session, settings: Settings) -> None:
-    if facts.get(connection, facts.PAUSED):
+    caps = [
+        (name, period, cap, scope, time.strftime(PERIODS[period][0], time.gmtime()))
+        for name, scope in _scopes(session).items()
+        for period in PERIODS
+        if (cap := getattr(settings, f"{name}_{period}_cap"))
+    ]
+    values = {"scope0": f"session {session.id}", "since0": EVER}
+    for index, (*_, scope, since) in enumerate(caps, 1):
+        values |= {f"scope{index}": scope, f"since{index}": since}
+    paused, spent, *totals = connection.execute(_totals(len(caps) + 1), values).one()
+    if paused:
         raise Paused
-    budget, spent = min(session.state.budget, settings.max_budget), spent_by(connection, session.id)
-    if spent >= budget:
+    if spent >= (budget := min(session.state.budget, settings.max_budget)):
         more = min(math.floor(spent) + math.ceil(budget), settings.max_budget)
         way = f"comment `/cowhand budget {more:g}`" if more > spent else "have the operator raise `COWHAND_MAX_BUDGET`"
         raise CapReached(f"This session has spent its ${budget:g}. To go on, {way}.")
     for ancestor in session.state.origin.ancestors:
         if spent_by(connection, ancestor) >= read_session(connection, ancestor).state.budget:
             raise CapReached("The session that delegated this task has spent its budget.")
-    for name, scope in _scopes(session).items():
-        for period, start, next_one in (("daily", "%Y-%m-%d", "tomorrow"), ("monthly", "%Y-%m", "next month")):
-            setting = f"{name}_{period}_cap"
-            if cap := getattr(settings, setting):
-                since = time.strftime(start, time.gmtime())
-                if (connection.scalar(_SPENT, {"scope": scope, "since": since}) or 0) >= cap:
-                    raise CapReached(
-                        f"This {name} has reached its {period} cap of ${cap:g}. Comment `/cowhand retry` "
-                        f"{next_one} (UTC), or once the operator has raised `COWHAND_{setting.upper()}`."
-                    )
+    for (name, period, cap, *_), total in zip(caps, totals, strict=True):
+        if total >= cap:
+            raise CapReached(
+                f"This {name} has reached its {period} cap of ${cap:g}. Comment `/cowhand retry` {PERIODS[period][1]} "
+                f"(UTC), or once the operator has raised `COWHAND_{name.upper()}_{period.upper()}_CAP`."
+            )
+
+
+def is_within_caps(connection: Connection, session: Session, settings: Settings) -> bool:
+    try:
+        check_caps(connection, session, settings)
+    except (Paused, CapReached):
+        return False
+    return True
 
 
 def resume_spending(connection: Connection) -> None:

@@ -1,6 +1,7 @@
 """A session as the worker that holds its lease sees it."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -14,6 +15,7 @@ from cowhand.telemetry import DOLLARS, TOKENS
 from worker.runtime import Runtime
 
 T = TypeVar("T")
+FRESH_SECONDS = 0.01
 
 
 class Park(Exception):
@@ -34,6 +36,7 @@ class LeasedSession:
         self.draft = ""
         self.stop_requested = asyncio.Event()
         self._news: list[e.Event] = []
+        self._may_spend_until = 0.0
         self._appending = asyncio.Lock()
 
     def news(self) -> list[e.Event]:
@@ -43,16 +46,21 @@ class LeasedSession:
 
     async def emit(self, *new: e.Event) -> None:
         dollars = sum(event.cost for event in new if isinstance(event, e.Charge))
+        # The caps are checked in the same trip to the database, if a request is likely to follow at once.
+        precedes_a_request = isinstance(new[-1], e.ToolResult | e.AgentPrompt)
 
-        def write(connection: Connection) -> list[e.Event]:
+        def write(connection: Connection) -> tuple[list[e.Event], bool]:
             append(connection, self.id, new, epoch=self.lease.epoch)
             if dollars:
                 money.charge(connection, self.stored, dollars)
             start, stop = self.position + 1, new[0].position
-            return read_events(connection, self.id, start, stop) if start < stop else []
+            missed = read_events(connection, self.id, start, stop) if start < stop else []
+            return missed, precedes_a_request and money.is_within_caps(connection, self.stored, self.settings)
 
         async with self._appending:
-            self._take([*await self.log.database.write(write), *new])
+            missed, may_spend = await self.log.database.write(write)
+            self._take([*missed, *new])
+            self._may_spend_until = time.monotonic() + FRESH_SECONDS if may_spend and not missed else 0
         await self.log.announce(self.id, new)
         DOLLARS.inc(dollars)
         for event in new:
@@ -75,6 +83,9 @@ class LeasedSession:
 
     async def check_budget(self) -> None:
         """Call before each model request."""
+        was_just_checked, self._may_spend_until = time.monotonic() < self._may_spend_until, 0
+        if was_just_checked:
+            return
         try:
             await self.log.database.read(lambda c: money.check_caps(c, self.stored, self.settings))
         except money.Paused:

@@ -145,3 +145,17 @@ async def test_failed_transfers_leave_no_trace_and_a_working_link(link):
     await asyncio.sleep(0.01)
     abandoned.cancel()
     await until(link, '[ "$(ls -A)" = pipe ]')
+
+
+async def test_a_shell_started_ahead_of_its_call_is_used_only_if_it_still_fits(link):
+    async def step(script, **env):
+        await asyncio.sleep(0.05)
+        return (await link.run(script, call_id=new_id(), cwd="/workspace/here", env=env)).output
+
+    await sh(link, "mkdir -p /workspace/here")
+    await step("true")
+    await sh(link, "rmdir /workspace/here; mkdir /workspace/here; touch /workspace/here/new")
+    assert await step("ls") == "new\n"
+    await sh(link, "kill -9 -1; true")
+    assert await step("echo alive") == "alive\n"
+    assert await step("echo $NAME", NAME="set") == "set\n"

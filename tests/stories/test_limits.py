@@ -16,6 +16,8 @@ from bot.gateway import push, signing
 from bot.jobs import Attempt
 from cowhand import events as e
 from cowhand import memory
+from cowhand.config import ConfigError
+from cowhand.config_file import parse_config
 from cowhand.errors import ToolError
 from cowhand.schema import jobs
 from cowhand.testing.model import bash, say
@@ -133,13 +135,15 @@ async def test_ten_tasks_run_none_over_a_day_late_and_polling_leaves_a_reserve(w
         return {}
 
     monkeypatch.setattr(schedule.OpenOwnIssue, "run", stay_closed)
-    tasks = [task("stale", 25), *(task(f"task{number}", 23) for number in range(schedule.MOST_TASKS))]
+    tasks = [task("stale", 25), *(task(f"task{number}", 23) for number in range(9))]
     await world.push("main", {CONFIG: "schedule:\n" + "".join(tasks)})
 
     await schedule.Timetable(installation=installation).run(bot, Attempt("t", False, {"at": now - 3 * 86400}))
 
     query = select(jobs.c.key).where(jobs.c.key.startswith("scheduled/"))
-    assert len(await world.log.database.read(lambda c: c.scalars(query).all())) == schedule.MOST_TASKS - 1
+    assert len(await world.log.database.read(lambda c: c.scalars(query).all())) == 9
+    with pytest.raises(ConfigError, match="at most 10"):
+        parse_config(("schedule:\n" + "".join(tasks * 2)).encode(), CONFIG)
 
     poll = partial(polling.Poll(installation=installation).run, bot)
     plenty = await poll(Attempt("p", False, {}))

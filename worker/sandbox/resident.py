@@ -529,6 +529,7 @@ class Limits:
         self.writable: list[str] = settings["writable"]
         self.counts: collections.Counter[str] = collections.Counter()
         self.busy = asyncio.Event()
+        self.idle_shell = 0
         self.measuring = asyncio.Lock()
         self.started = time.time()
         self.disk_used = self.disk_growth = 0
@@ -556,7 +557,7 @@ class Limits:
             kill(-1)  # the one kill that a fork bomb cannot outrun
             return
         running = processes()
-        if not running:
+        if all(process.pid == self.idle_shell for process in running):
             self.busy.clear()
         threads: collections.Counter[int] = collections.Counter()
         for process in running:
@@ -664,9 +665,11 @@ class Output:
 
 
 class Command:
-    def __init__(self, call_id: str | None, process: subprocess.Popen[bytes]) -> None:
-        self.call_id = call_id
-        self.process = process
+    """A fresh shell. Until it is sent its script it only waits, so it can be started ahead of its call."""
+
+    def __init__(self, process: subprocess.Popen[bytes], script: socket.socket, output: Output, place: object) -> None:
+        self.process, self.script, self.output, self.place = process, script, output, place
+        self.call_id: str | None = None
         self.exited = asyncio.Event()
         self.stopped_by = ""
 
@@ -689,6 +692,7 @@ class Resident:
         self.ports: set[int] = set()
         self.tunnels = asyncio.Semaphore(MAX_TUNNELS)
         self.commands: dict[int, Command] = {}
+        self.spare: Command | None = None
         self.calls: dict[str, asyncio.Future[Result] | None] = {}  # None: forgotten
         self.remembered: collections.deque[tuple[str, int]] = collections.deque()
         self.remembered_size = 0
@@ -796,26 +800,19 @@ class Resident:
     async def run(self, call_id: str | None, script: str, cwd: str, env: dict[str, str], timeout: float) -> Result:
         loop = asyncio.get_running_loop()
         breaches_before = self.limits.breaches()
-        ours, theirs = socket.socketpair()
-        read_end, write_end = os.pipe()
-        output = Output(read_end)
-        with ours:
-            try:
-                process = self.spawn(theirs.fileno(), write_end, usable(cwd), env)
-            finally:
-                theirs.close()
-                os.close(write_end)
-            self.commands[process.pid] = command = Command(call_id, process)
-            self.limits.busy.set()
-            deadline = loop.call_later(timeout, command.stop, "timeout")
-            ours.setblocking(False)
-            with contextlib.suppress(OSError):
-                await loop.sock_sendall(ours, script.encode(errors="replace"))
+        command = (call_id and self.take_spare(cwd, env)) or self.start_shell(cwd, env)
+        command.call_id, process, output = call_id, command.process, command.output
+        self.limits.busy.set()
+        deadline = loop.call_later(timeout, command.stop, "timeout")
+        with command.script, contextlib.suppress(OSError):
+            await loop.sock_sendall(command.script, script.encode(errors="replace"))
         await command.exited.wait()
         deadline.cancel()
         text = output.finish()
         with contextlib.suppress(OSError, RuntimeError):
             await self.limits.check_disk(when_due=False)
+        if call_id:
+            loop.call_later(0.001, self.make_spare, cwd, env)  # once the result is on its way
         breaches = self.limits.breaches() - breaches_before
         if breaches["processes"]:
             text += b"\n[Processes were killed: the limit is %d, with threads.]\n" % self.limits.processes
@@ -826,6 +823,37 @@ class Resident:
             "out_of_memory": breaches["memory"] > 0,
             "out_of_disk": breaches["disk"] > 0 or process.returncode == 128 + signal.SIGXFSZ,
         }, text
+
+    def start_shell(self, cwd: str, env: dict[str, str]) -> Command:
+        ours, theirs = socket.socketpair()
+        read_end, write_end = os.pipe()
+        output = Output(read_end)
+        try:
+            process = self.spawn(theirs.fileno(), write_end, usable(cwd), env)
+        except BaseException:
+            ours.close()
+            raise
+        finally:
+            theirs.close()
+            os.close(write_end)
+        ours.setblocking(False)
+        self.commands[process.pid] = Command(process, ours, output, place(cwd, env))
+        return self.commands[process.pid]
+
+    def make_spare(self, cwd: str, env: dict[str, str]) -> None:
+        """Starting bash is a third of a quick command's time, so the next one starts while the model thinks."""
+        if self.spare is None:
+            with contextlib.suppress(OSError):
+                self.spare = self.start_shell(cwd, env)
+                self.limits.idle_shell = self.spare.process.pid
+
+    def take_spare(self, cwd: str, env: dict[str, str]) -> Command | None:
+        spare, self.spare, self.limits.idle_shell = self.spare, None, 0
+        self.reap()
+        if spare and (spare.exited.is_set() or spare.stopped_by or spare.place != place(cwd, env)):
+            spare.script.close()  # it ends, having read no script
+            return None
+        return spare
 
     def spawn(self, stdin: int, stdout: int, cwd: str, env: dict[str, str]) -> subprocess.Popen[bytes]:
         self.set_oom_score(b"1000")  # for the child to inherit, so that the kernel spares the resident
@@ -861,6 +889,11 @@ def usable(cwd: str) -> str:
         os.makedirs(WORKSPACE, exist_ok=True)
     choices = (os.path.join(WORKSPACE, cwd), WORKSPACE, "/")
     return next(path for path in choices if os.path.isdir(path) and os.access(path, os.X_OK))
+
+
+def place(cwd: str, env: dict[str, str]) -> object:
+    """A directory that was removed and made again is another place."""
+    return os.stat(usable(cwd)).st_ino, cwd, env
 
 
 def protect_self() -> None:

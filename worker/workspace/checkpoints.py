@@ -1,6 +1,8 @@
 """Keeps a sandbox's work in the database, in the background, while the model thinks."""
 
 import asyncio
+import time
+from contextlib import suppress
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, delete, insert, select, update
@@ -19,6 +21,9 @@ from worker.workspace.sandbox import Sandbox, directory_of
 
 c = checkpoints.c
 HISTORY_FACTOR = 2  # older checkpoints, which `cowhand fork` uses, may take this many times the size limit
+# Steps that come faster than this share a checkpoint, and so do those of a repository that is slow to capture.
+SHORTEST_PAUSE, LONGEST_PAUSE = 0.1, 5
+PAUSE_FACTOR = 10  # times as long as the last capture took
 
 
 def may_change_files(call: e.Event) -> bool:
@@ -36,6 +41,8 @@ class Checkpoints:
         self._wanted = self._done = 0
         self._fingerprints: dict[str, str] = {}
         self._saving: asyncio.Task[None] | None = None
+        self._hurry = asyncio.Event()
+        self._not_before = 0.0
         self._limit = session.settings.checkpoint_mb * 2**20
 
     @property
@@ -60,7 +67,11 @@ class Checkpoints:
 
     async def flush(self) -> None:
         if self._saving:
-            await self._saving
+            self._hurry.set()
+            try:
+                await self._saving
+            finally:
+                self._hurry.clear()
 
     async def abandon(self) -> None:
         if self._saving:
@@ -110,7 +121,10 @@ class Checkpoints:
 
     async def _save_until_current(self, sandbox: Sandbox) -> None:
         while self._done < self._wanted:
-            position = self._wanted
+            with suppress(TimeoutError):
+                async with asyncio.timeout(max(SHORTEST_PAUSE, self._not_before - time.monotonic())):
+                    await self._hurry.wait()
+            position, began = self._wanted, time.monotonic()
             try:
                 with SECONDS.labels("checkpoint").time():
                     for repository in self._repositories:
@@ -124,7 +138,8 @@ class Checkpoints:
             except SandboxError as error:
                 record_error("sandbox", error)
                 self._failure = str(error)
-            self._done = position
+            self._done, now = position, time.monotonic()
+            self._not_before = now + min(LONGEST_PAUSE, PAUSE_FACTOR * (now - began))
 
     async def _save(self, sandbox: Sandbox, repository: Repository, position: int) -> None:
         unless, directory = self._fingerprints.get(repository.name), directory_of(repository)
