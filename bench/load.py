@@ -3,23 +3,27 @@
 import asyncio
 import os
 import re
+import runpy
 import sys
 import tempfile
 import time
 import uuid
+from collections import Counter
 from functools import partial
 from pathlib import Path
 from statistics import median
+from unittest import mock
 
 from sqlalchemy import func, insert, select
 
-from bench.rig import SHAPES, cpu_seconds, deployed, megabytes, percentile, report, repository_of, worker_of
+from bench.rig import SHAPES, SHARED, cpu_seconds, deployed, megabytes, percentile, report, repository_of, worker_of
 from cowhand import events as e
 from cowhand import leases, schema
 from cowhand.log import append, create_session, new_session_id
 from cowhand.testing.github import webhooks
-from cowhand.testing.model import bash, say
+from cowhand.testing.model import bash
 from cowhand.testing.people import until
+from tests.packages import serve
 from tests.services import free_port
 from tests.world import git, run
 
@@ -42,36 +46,62 @@ async def start_sessions(world, template, count, pool="shared"):
     return await world.log.database.write(start)
 
 
+class Steps:
+    """A model that answers at once with the peers' commands, and holds every session at its first and last step.
+
+    The model stand-in checks each request's whole history, which here would take one of the two cores.
+    """
+
+    def __init__(self):
+        self.streamed = runpy.run_path(SHARED / "bench" / "stopwatch.py")["streamed"]
+        self.arrived, self.gates = Counter(), {1: asyncio.Event(), STEPS: asyncio.Event()}
+
+    async def answer(self, request):
+        step = (await request.read()).count(b'"tool_result"')
+        self.arrived[step] += 1
+        if step in self.gates:
+            await self.gates[step].wait()
+        low = 100_000 + step * 1000
+        block = {
+            "type": "tool_use",
+            "id": f"toolu_{step}",
+            "name": "bash",
+            "input": {"command": f"seq {low} {low + 199}"},
+        }
+        block, reason = (block, "tool_use") if step < STEPS else ({"type": "text", "text": "Done."}, "end_turn")
+        message = {"id": "msg", "type": "message", "role": "assistant", "model": "bench", "stop_sequence": None}
+        usage = {"input_tokens": 100, "cache_read_input_tokens": 100, "output_tokens": 20}
+        return self.streamed(message | {"content": [block], "stop_reason": reason, "usage": usage})
+
+
+async def run_at_once(shape):
+    """Megabytes before, megabytes a session, the 99th percentile of lag in milliseconds, and steps a second."""
+    model = Steps()
+    async with (
+        serve(model.answer, "127.0.0.1") as address,
+        deployed(shape, "lag", worker_sessions=SESSIONS, repository_sessions=SESSIONS) as world,
+    ):
+        template, worker = await world.session(await world.work(bash("true"))), worker_of(world)
+        with mock.patch.dict(os.environ, ANTHROPIC_BASE_URL=f"http://{address}"):
+            await world.restart()
+        before = megabytes(worker)
+        await start_sessions(world, template, SESSIONS)
+        await until(lambda: model.arrived[1] >= SESSIONS, 600)
+        began = time.time()
+        model.gates[1].set()
+        await until(lambda: model.arrived[STEPS] >= SESSIONS, 900)
+        each, ended = (megabytes(worker) - before) / SESSIONS, time.time()
+        samples = next(world.root.rglob(f"lag-{worker.process.pid}")).read_text().splitlines()[:-1]
+        lags = [float(late) for at, late in map(str.split, samples) if began < float(at) < ended]
+    return before, each, percentile(lags, 99) * 1000, SESSIONS * (STEPS - 1) / (ended - began)
+
+
 async def running_sessions(peer):
     for shape in SHAPES:
-        options = {"worker_sessions": SESSIONS, "repository_sessions": SESSIONS, "installation_daily_cap": 10_000}
-        async with deployed(shape, "lag", **options) as world:
-            template, worker = await world.session(await world.work(bash("true"))), worker_of(world)
-            before, arrived, gates = megabytes(worker), {1: 0, STEPS: 0}, {1: asyncio.Event(), STEPS: asyncio.Event()}
-
-            async def script(request, arrived=arrived, gates=gates):
-                if request.step in gates:
-                    arrived[request.step] += 1
-                    await gates[request.step].wait()
-                low = 100_000 + request.step * 1000
-                return bash(f"seq {low} {low + 199}") if request.step < STEPS else say("Done.")
-
-            world.model.script, world.model.keep_requests = script, False
-            await start_sessions(world, template, SESSIONS)
-            await until(lambda arrived=arrived: arrived[1] >= SESSIONS, 280)
-            began = time.time()
-            gates[1].set()
-            await until(lambda arrived=arrived: arrived[STEPS] >= SESSIONS, 1500)
-            each, ended = (megabytes(worker) - before) / SESSIONS, time.time()
-            samples = [
-                line.split() for line in next(world.root.rglob(f"lag-{worker.process.pid}")).read_text().splitlines()
-            ]
-            lag = percentile([float(late) for at, late in samples[:-1] if began < float(at) < ended], 99) * 1000
-            gates[STEPS].set()
-            await world.quiet(300)
+        before, each, lag, rate = await run_at_once(shape)
         figure = f"{each:.2f} MB over {before:.0f} (Claude Code: {peer['megabytes']:.0f}); lag p99 {lag:.0f} ms"
         report(f"Memory a session, {SESSIONS} at step {STEPS}", shape, figure, "2 MB, 100 ms", each <= 2 and lag < 100)
-        report("  steps a second meanwhile", shape, f"{SESSIONS * (STEPS - 1) / (ended - began):.0f}")
+        report("  steps a second meanwhile", shape, f"{rate:.0f}")
 
 
 def copy_session(connection, session_id, count):

@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import aiohttp
 from pydantic import BaseModel
-from sqlalchemy import Connection, Executable, Row, bindparam, case, delete, func, select, update
+from sqlalchemy import Connection, Executable, Row, bindparam, case, delete, func, literal_column, select, update
+from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import SQLAlchemyError
 from structlog.contextvars import bind_contextvars, clear_contextvars
 
 from bot.github.errors import Refused, Unavailable
-from cowhand.database import is_passing, upsert, upsert_for
+from cowhand.database import is_passing, upsert_for
 from cowhand.events import Json
 from cowhand.schema import jobs
 from cowhand.service import cancel, every, running
@@ -68,8 +69,7 @@ class Job(BaseModel):
 
 def _row(key: str, job: Job, delay: float) -> Json:
     now = time.time()
-    row = {"key": key, "kind": job.kind, "payload": job.model_dump_json(), "due_at": now + delay}
-    return row | {"revision": 0, "attempts": 0, "lease_until": 0, "updated_at": now}
+    return {"key": key, "kind": job.kind, "payload": job.model_dump_json(), "due_at": now + delay, "updated_at": now}
 
 
 def add(connection: Connection, key: str, job: Job, delay: float = 0) -> bool:
@@ -79,17 +79,23 @@ def add(connection: Connection, key: str, job: Job, delay: float = 0) -> bool:
 
 def _add_all(connection: Connection, rows: list[Json]) -> set[str]:
     """Returns the keys that were new. They go in order, so that two bots cannot deadlock."""
-    return set(connection.scalars(_insert_new(connection.dialect.name), sorted(rows, key=lambda row: row["key"])))
+    return set(connection.scalars(_insert_if_new(connection.dialect.name), sorted(rows, key=lambda row: row["key"])))
 
 
 @cache
-def _insert_new(dialect: str) -> Executable:
-    return upsert_for(dialect, jobs).on_conflict_do_nothing().returning(j.key)
+def _insert(dialect: str) -> postgresql.Insert | sqlite.Insert:
+    zeros = dict.fromkeys(("revision", "attempts", "lease_until"), literal_column("0"))
+    return upsert_for(dialect, jobs).values(zeros)
+
+
+@cache
+def _insert_if_new(dialect: str) -> Executable:
+    return _insert(dialect).on_conflict_do_nothing().returning(j.key)
 
 
 def put(connection: Connection, key: str, job: Job, delay: float = 0) -> None:
     """Replaces the job with this key, and runs it (again) after `delay`, or when it was due if sooner."""
-    insert = upsert(connection, jobs).values(_row(key, job, delay))
+    insert = _insert(connection.dialect.name).values(_row(key, job, delay))
     new = insert.excluded
     is_due_sooner = (j.due_at < new.due_at) & (j.lease_until < new.updated_at)
     due_at = case((is_due_sooner, j.due_at), else_=new.due_at)

@@ -12,6 +12,13 @@ from tests.world import open_world
 SHARED = Path(__file__).parents[2] / "shared"
 
 
+@pytest.fixture(autouse=True)
+def short_token_lag(request, monkeypatch):
+    """A refusal that a story expects would otherwise be retried for ten seconds."""
+    if "github_habits" not in request.node.nodeid:
+        monkeypatch.setattr("bot.github.tokens.LAG_SECONDS", 0.2)
+
+
 def pytest_addoption(parser):
     parser.addoption("--cluster", action="store_true", help="Run every story on PostgreSQL and arq, across processes.")
 

@@ -208,10 +208,10 @@ async def test_an_approval_covers_only_what_its_form_showed_and_markup_stays_tex
         ]
         await copy_of(world, session, "asking", events=asking)
         asked = await operator.page("/sessions/asking")
-        assert "A call of tracker/close is waiting" in asked and "A plan is waiting" in asked
+        assert "A call of tracker/close is waiting" in asked and "A plan is waiting" not in asked
         await operator.post("/sessions/asking/approve", shown=field(asked, "shown"))
         state = (await world.log.get_session("asking")).state
-        assert (state.approved, state.planning) == (["d1"], False)
+        assert (state.approved, state.planning) == (["d1"], True)
 
         await operator.post("/memory", repository=key, path="a.md", text=MARKUP)
         pages = [first, *[await operator.page(path) for path in ("/", here, f"{here}/diff", "/memory", "/workers")]]

@@ -68,10 +68,11 @@ async def test_a_fork_inherits_the_outsider_mark_and_no_approval(world):
     await asyncio.sleep(1)  # GitHub's clock counts whole seconds, and an approval has to follow the diff
     await world.tell(issue, "/cowhand approve")
     original = await world.session(issue)
-    assert original.state.approved and original.state.pushes
-    world.script(*[say("")] * 5, OPEN, say("Held again."))
+    approval = (await world.events(issue, e.UserMessage))[-1]
+    assert approval.approves and original.state.pushes
+    world.script(*[say("")] * 3, OPEN, say("Held again."))
 
-    fork = await fork_session(world.log, world.settings(), original, original.position, None, None)
+    fork = await fork_session(world.log, world.settings(), original, approval.position, None, None)
     await world.quiet()
 
     state = (await world.log.get_session(fork.id)).state

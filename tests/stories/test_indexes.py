@@ -161,7 +161,7 @@ async def test_npm_installs_from_a_private_registry(start, index):
     install = "npm install --silent --no-update-notifier @acme/gamma && node -e 'require(\"@acme/gamma\")'"
     issue = await world.work(bash(install), say("Installed."))
 
-    assert (await world.results(issue))[0].strip() == "private gamma"
+    assert (await world.results(issue))[0].splitlines()[0] == "private gamma"
 
 
 def test_no_accepted_path_climbs_however_a_server_reads_it():

@@ -20,7 +20,7 @@ PRIVATE = "zebra-crossing"
 
 
 async def test_requests_made_during_downtime_are_answered_once(start):
-    world = await start(catch_up_seconds=0.3)
+    world = await start(catch_up_seconds=0.3, public_url="https://cowhand.example.com")
     world.script(say("Caught up."))
     await world.cowhand.stop()
     issues = [await world.maintainer.open_issue("Why?", "@cowhand why?", labels) for labels in ([], ["cowhand"])]
@@ -35,7 +35,8 @@ async def test_requests_made_during_downtime_are_answered_once(start):
         await world.status(issue, "Caught up.")
     asked = len(world.github.requests)
     await until(lambda: sum(each.path.endswith("/deliveries") for each in world.github.requests[asked:]) > 1)
-    assert not [each for each in world.github.requests[asked:] if "/deliveries/" in each.path][3:]
+    fetched = [each.path for each in world.github.requests if "/deliveries/" in each.path]
+    assert len(fetched) == len(set(fetched)) >= 3
     for issue in issues:
         assert len(await world.events(issue, e.UserMessage)) == len(await world.maintainer.bot_comments(issue)) == 1
 

@@ -33,7 +33,7 @@ async def test_one_act_is_one_turn(world):
     assert "@otherbot" not in await world.status(both, "otherbot")
 
     world.github.delivery_fault = lambda each: "double"
-    issue = await person.open_issue("No description", None, labels=["bug"])
+    issue = await person.open_issue("No description", labels=["bug"])
     for text in ("> @cowhand fix\n\nthanks", "`/cowhand fix`", "see @cowhand/utils", "<!-- @cowhand -->ok"):
         await person.comment(issue, text)
     comment = await person.comment(issue, "fix")

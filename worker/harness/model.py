@@ -39,6 +39,7 @@ class Model:
     def __init__(self, client: anthropic.AsyncAnthropic) -> None:
         self.client = client
         self._messages = client.beta.messages
+        self._turnstile = asyncio.Lock()
 
     async def ask(
         self, session: LeasedSession, context: Context, messages: list[e.Json], **options: Any
@@ -63,6 +64,10 @@ class Model:
     )
     async def _attempt(self, session: LeasedSession, context: Context, request: e.Json) -> e.AgentMessage:
         price = price_of(request["model"], session.settings)
+        # One commit can let hundreds of sessions go on at once. Their requests start one by one, with
+        # everything else getting a turn in between.
+        async with self._turnstile:
+            await asyncio.sleep(0)
         await session.check_budget()
         arrival = Arrival(context.tokens)
 

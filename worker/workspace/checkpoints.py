@@ -22,7 +22,7 @@ from worker.workspace.sandbox import Sandbox, directory_of
 c = checkpoints.c
 HISTORY_FACTOR = 2  # older checkpoints, which `cowhand fork` uses, may take this many times the size limit
 # Steps that come faster than this share a checkpoint, and so do those of a repository that is slow to capture.
-SHORTEST_PAUSE, LONGEST_PAUSE = 0.1, 5
+SHORTEST_PAUSE, LONGEST_PAUSE = 0.1, 30
 PAUSE_FACTOR = 10  # times as long as the last capture took
 
 
