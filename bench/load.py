@@ -107,12 +107,13 @@ async def running_sessions(peer):
 def copy_session(connection, session_id, count):
     """That many more like it, log and all."""
     row = connection.execute(select(schema.sessions).filter_by(id=session_id)).mappings().one()
-    events = connection.execute(select(schema.events).filter_by(session_id=session_id)).mappings().all()
     ids = [new_session_id() for _ in range(count)]
     connection.execute(
         insert(schema.sessions), [{**row, "id": each, "created_at": row.created_at - n} for n, each in enumerate(ids)]
     )
-    connection.execute(insert(schema.events), [{**event, "session_id": each} for each in ids for event in events])
+    for table in (schema.events, schema.charges):
+        rows = connection.execute(select(table).filter_by(session_id=session_id)).mappings().all()
+        connection.execute(insert(table), [{**row, "session_id": each} for each in ids for row in rows])
 
 
 async def add_idle_sessions(world, session_id, count):

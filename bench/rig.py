@@ -32,7 +32,7 @@ async def deployed(shape, launcher=None, **options):
         if shape == "cluster":
             options["database_url"] = stack.enter_context(Postgres()).new_database()
             options["redis_url"] = stack.enter_context(Redis()).url
-        options = AS_SHIPPED | {"sandbox": "docker", "public_url": "https://cowhand.example.com"} | options
+        options = AS_SHIPPED | {"sandbox": "docker", "public_url": "http://cowhand.example.com"} | options
         async with open_world(root, deployment, **options) as world:
             world.github.limits.lift()
             await world.quiet()

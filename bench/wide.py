@@ -34,7 +34,7 @@ class Pairs:
     def show(self):
         for what, (usual, large) in self.seconds.items():
             figure = f"{usual * 1000:.0f} ms, {large * 1000:.0f} ms: {large / usual:.1f} times"
-            report(f"{self.sizes}: {what}", "up", figure, "10 times", large <= usual * 11)
+            report(f"{self.sizes}: {what}", "up", figure, "11 times", large <= usual * 11)
 
 
 async def tool_seconds(world, issue):
@@ -108,7 +108,8 @@ async def logs():
                 await visitor.page(f"/sessions/{session}")
             async with pairs.timing("API, all events"):
                 assert len([event async for event in api_of(world).events.list(session)]) > count / 2
-            for name, *more in (["log"], ["log", "--json"], ["log", "--context", count], ["fork", "--at", count]):
+            end = (await world.session(issue)).position
+            for name, *more in (["log"], ["log", "--json"], ["log", "--context", end], ["fork", "--at", end]):
                 async with pairs.timing(" ".join([name, *more[:1]])):
                     await succeeds(world, name, session, *more)
             await world.quiet()

@@ -84,7 +84,7 @@ def _add_all(connection: Connection, rows: list[Json]) -> set[str]:
 
 @cache
 def _insert(dialect: str) -> postgresql.Insert | sqlite.Insert:
-    zeros = dict.fromkeys(("revision", "attempts", "lease_until"), literal_column("0"))
+    zeros: Json = dict.fromkeys(("revision", "attempts", "lease_until"), literal_column("0"))
     return upsert_for(dialect, jobs).values(zeros)
 
 
