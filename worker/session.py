@@ -89,7 +89,7 @@ class LeasedSession:
         try:
             await self.log.database.read(lambda c: money.check_caps(c, self.stored, self.settings))
         except money.Paused:
-            raise Park(60, money.PAUSED_REASON) from None
+            raise Park(600, money.PAUSED_REASON) from None
 
     def _take(self, events: list[e.Event]) -> None:
         for event in events:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import shutil
 import sys
 import zipfile
@@ -60,8 +61,19 @@ async def test_the_demo_runs_from_a_wheel_outside_the_checkout(env, tmp_path):
     before, _, rest = output.partition("A maintainer opens")
     assert "SCRIPTED" in before and "FAILED (failures=1)" in before
     assert "Ready for review: #2" in rest and "+    share, left_over = divmod(cents, people)" in rest
+    assert "The maintainer reviews #2" in rest and "Replied and resolved." in rest
     assert "Ran 3 tests" in rest.partition("After:")[2] and output.endswith("OK\n")
     assert not (tmp_path / "home").exists()
+
+
+async def test_the_demo_can_leave_the_dashboard_open(env):
+    need_sandbox("bubblewrap")
+    async with running("demo", "--stay", env=env | {"PYTHONUNBUFFERED": "1"}, stdout=asyncio.subprocess.PIPE) as demo:
+        while b"/auth/link" not in (line := await demo.stdout.readline()):
+            assert line
+        async with aiohttp.ClientSession(cookie_jar=aiohttp.CookieJar(unsafe=True)) as http:
+            page = await http.get(re.search(r"http\S+", line.decode())[0])
+            assert story.TITLE in await page.text()
 
 
 async def test_the_demo_stops_with_the_remedy_where_no_sandbox_can_work(env, tmp_path):
