@@ -3,8 +3,9 @@
 import shutil
 from contextlib import asynccontextmanager
 
-import pytest
 from playwright.async_api import async_playwright, expect
+
+from tests.services import missing
 
 FLAGS = [
     "--disable-gpu",
@@ -22,7 +23,7 @@ FLAGS = [
 async def open_page(**options):
     """`options` are Playwright's, such as `viewport`. A script's error or a breach of policy fails the test."""
     if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("chromium is not on PATH")
+        missing("chromium")
     expect.set_options(timeout=60_000)
     errors = []
     async with async_playwright() as playwright:

@@ -1,3 +1,4 @@
+from collections import Counter
 from contextlib import AsyncExitStack
 from functools import partial
 from itertools import count
@@ -17,6 +18,12 @@ def short_token_lag(request, monkeypatch):
     """A refusal that a story expects would otherwise be retried for ten seconds."""
     if "github_habits" not in request.node.nodeid:
         monkeypatch.setattr("bot.github.tokens.LAG_SECONDS", 0.2)
+
+
+def pytest_terminal_summary(terminalreporter):
+    reasons = Counter(report.longrepr[-1] for report in terminalreporter.stats.get("skipped", ()))
+    for reason, tests in reasons.most_common():
+        terminalreporter.write_line(f"{reason} (tests: {tests})")
 
 
 def pytest_addoption(parser):

@@ -1,39 +1,26 @@
 import asyncio
 import functools
-import os
 import secrets
 
-import docker
 import pytest
 
+from tests.services import TEST_IMAGE as IMAGE
+from tests.services import need_sandbox
 from worker.sandbox.bubblewrap import BubblewrapProvider
 from worker.sandbox.docker import DockerProvider
 from worker.sandbox.link import Link
 from worker.sandbox.provider import Resources
 
-IMAGE = "cowhand-test-base"
-
-
-@functools.cache
-def docker_problem():
-    try:
-        docker.from_env(timeout=10).api.inspect_image(IMAGE)
-    except (docker.errors.DockerException, OSError) as error:
-        return f"no Docker engine with the image {IMAGE}: {error}"
-    return None
-
 
 def need_docker():
-    if problem := docker_problem():
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(problem)
+    need_sandbox("docker")
 
 
 class Site:
     """One deployment of one provider, which removes all that a test made in it."""
 
     def __init__(self, kind, directory):
-        if kind == "docker":
-            need_docker()
+        need_sandbox(kind)
         self.kind = kind
         self.directory = directory / ("a-long-path-" * 12)
         self.deployment = f"test {secrets.token_hex(8)}"

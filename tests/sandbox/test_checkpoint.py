@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from tests.sandbox.conftest import sh
+from tests.services import missing
 from worker.sandbox.checkpoint import CheckpointTooLarge, RestoreIncomplete, capture, restore
 from worker.sandbox.provider import SandboxError
 
@@ -109,9 +110,10 @@ async def test_a_conflict_can_be_resolved_after_a_restore(repo, verb):
     assert (await sh(repo, finish, cwd=REPO)).endswith("## ours\n")
 
 
+@pytest.mark.parametrize("kind", ["bubblewrap"], indirect=True)  # the test image has no git-lfs
 async def test_unpushed_lfs_content_is_kept(repo):
     if (await repo.run("git lfs install")).exit_code:
-        pytest.skip("git-lfs is not installed in this sandbox")
+        missing("git-lfs")
     work = """git lfs track '*.bin'; chmod 644 .gitattributes
         echo committed > 1.bin; git add -A; git commit -qm lfs
         echo staged > 2.bin; git add 2.bin; echo unstaged > 2.bin"""
