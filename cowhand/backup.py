@@ -24,10 +24,14 @@ SNAPSHOT = {"sqlite": "BEGIN", "postgresql": "SET TRANSACTION ISOLATION LEVEL RE
 PASSING = (schema.sandboxes, schema.workers)
 
 
-def _begin(connection: Connection) -> None:
-    connection.exec_driver_sql(SNAPSHOT[connection.dialect.name])
+def _allow_idling(connection: Connection) -> None:
     if connection.dialect.name == "postgresql":
         connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
+
+
+def _begin(connection: Connection) -> None:
+    connection.exec_driver_sql(SNAPSHOT[connection.dialect.name])
+    _allow_idling(connection)
 
 
 def _copy(source: Engine, target: Connection) -> int:
@@ -116,8 +120,7 @@ def _unpack(backup: Path, directory: Path) -> None:
 
 
 def _fill(source: Engine, connection: Connection) -> int:
-    if connection.dialect.name == "postgresql":
-        connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
+    _allow_idling(connection)
     count = _copy(source, connection)
     connection.execute(update(schema.sessions).values(lease_until=0, token_hash=None, draft=None))
     # Any of these may have run since the backup, so each has to look for what it would post.

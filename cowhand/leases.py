@@ -22,7 +22,7 @@ class Lease:
     token: str = field(repr=False)  # the worker's only key to the gateway
 
 
-def _digest(token: str) -> str:
+def digest(token: str) -> str:
     return hashlib.sha256(token.encode(errors="replace")).hexdigest()
 
 
@@ -51,7 +51,7 @@ def claim(connection: Connection, session_id: str, pool: str, seconds: float, mo
         connection.execute(_ONE_AT_A_TIME, {"session": session_id})
     token, now = f"{session_id}.{secrets.token_urlsafe(32)}", time.time()
     values = {"session": session_id, "from_pool": pool, "now": now, "until": now + seconds, "most": most}
-    epoch = connection.scalar(_CLAIM, values | {"hash": _digest(token)})
+    epoch = connection.scalar(_CLAIM, values | {"hash": digest(token)})
     return Lease(session_id, epoch, token) if epoch else None
 
 
@@ -105,6 +105,6 @@ def authenticate(connection: Connection, token: str) -> Session | None:
     session_id = token.partition(".")[0]
     if not session_id.isascii() or not session_id.isalnum():
         return None
-    query = select(sessions).where(s.id == session_id, s.token_hash == _digest(token))
+    query = select(sessions).where(s.id == session_id, s.token_hash == digest(token))
     row = connection.execute(query.where(s.lease_until > time.time())).first()
     return Session.from_row(row) if row else None

@@ -1,6 +1,5 @@
 """The register of machines that may dial in as hands."""
 
-import hashlib
 import re
 import secrets
 import time
@@ -10,13 +9,10 @@ from sqlalchemy import Connection, delete, select, update
 
 from cowhand.database import upsert
 from cowhand.errors import Misconfigured
+from cowhand.leases import digest
 from cowhand.schema import hands
 from cowhand.state import State
 from cowhand.tools import DEFAULT_HAND
-
-
-def _digest(key: str) -> str:
-    return hashlib.sha256(key.encode(errors="replace")).hexdigest()
 
 
 def register(connection: Connection, name: str, repositories: list[str], description: str) -> str:
@@ -24,7 +20,7 @@ def register(connection: Connection, name: str, repositories: list[str], descrip
     if not re.fullmatch(r"[a-z0-9][a-z0-9-]{0,39}", name) or name == DEFAULT_HAND:
         raise Misconfigured(f"A hand's name is lower-case letters, digits and dashes, and is not {DEFAULT_HAND}.")
     key = f"{name}.{secrets.token_urlsafe(32)}"
-    values = {"key_hash": _digest(key), "repositories": " ".join(repositories).lower(), "description": description}
+    values = {"key_hash": digest(key), "repositories": " ".join(repositories).lower(), "description": description}
     insert = upsert(connection, hands).values(name=name, created_at=time.time(), **values)
     connection.execute(insert.on_conflict_do_update(index_elements=["name"], set_=values))
     return key
@@ -35,7 +31,7 @@ def revoke(connection: Connection, name: str) -> bool:
 
 
 def holder_of(connection: Connection, key: str) -> str | None:
-    name: str | None = connection.scalar(select(hands.c.name).where(hands.c.key_hash == _digest(key)))
+    name: str | None = connection.scalar(select(hands.c.name).where(hands.c.key_hash == digest(key)))
     return name
 
 

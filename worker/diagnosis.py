@@ -9,7 +9,7 @@ from cowhand.errors import Failure, Misconfigured
 from cowhand.money import price_of
 from cowhand.settings import Settings
 from worker.environment import DEFAULT_IMAGE
-from worker.harness.model import open_client
+from worker.harness.clients import open_client
 from worker.sandbox.link import Link
 from worker.sandbox.provider import SandboxError
 from worker.service import first_working_provider

@@ -13,7 +13,8 @@ from cowhand.service import every, running
 from cowhand.settings import Settings
 from worker.gateway import Gateway
 from worker.harness import find_harness
-from worker.harness.model import Model, open_client
+from worker.harness.clients import open_client
+from worker.harness.model import Model
 from worker.runtime import Runtime
 from worker.sandbox.bubblewrap import BubblewrapProvider
 from worker.sandbox.docker import DockerProvider

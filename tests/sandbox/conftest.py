@@ -12,10 +12,6 @@ from worker.sandbox.link import Link
 from worker.sandbox.provider import Resources
 
 
-def need_docker():
-    need_sandbox("docker")
-
-
 class Site:
     """One deployment of one provider, which removes all that a test made in it."""
 

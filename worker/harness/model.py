@@ -17,13 +17,10 @@ from cowhand import events as e
 from cowhand.errors import Failure
 from cowhand.money import PROMPT_TOKENS, REGIONAL_FACTOR, cost_of, price_of
 from cowhand.telemetry import SECONDS, logger, record_error
-from worker.harness.clients import open_client
 from worker.harness.context import BYTES_PER_TOKEN, Context
 from worker.harness.failures import Outage, explain
 from worker.harness.replies import MALFORMED, is_usable, is_well_formed
 from worker.session import LeasedSession, Park
-
-__all__ = ["Model", "open_client"]
 
 MAX_TOKENS = 64_000
 MAX_TOKENS_AFTER_A_CUT = 128_000

@@ -8,7 +8,6 @@ from cowhand import events as e
 from cowhand.errors import ToolError
 from cowhand.telemetry import SECONDS, record_error
 from cowhand.timeline import describe
-from cowhand.tools import DEFAULT_HAND
 from worker.prompts import prompt
 from worker.sandbox.provider import SandboxError, SandboxGone
 from worker.session import LeasedSession
@@ -21,8 +20,8 @@ HANDOVER_SECONDS = 0.7
 
 
 class Workspace:
-    def __init__(self, session: LeasedSession, name: str = DEFAULT_HAND, fleet: Fleet | None = None) -> None:
-        self.session, self.name, self.fleet = session, name, fleet or session.runtime.fleet
+    def __init__(self, session: LeasedSession, name: str, fleet: Fleet) -> None:
+        self.session, self.name, self.fleet = session, name, fleet
         self._sandbox: Sandbox | None = None
         self._checkpoints = Checkpoints(session, name)
         self._notes: list[str] = []
