@@ -1,6 +1,7 @@
 """Erases sessions for good. What they spent still counts, in caps and reports."""
 
 import time
+from contextlib import suppress
 from functools import partial
 
 from sqlalchemy import Connection, delete, select
@@ -29,7 +30,7 @@ def erase(connection: Connection, session_id: str) -> int:
 
 
 async def erase_expired(database: Database, days: float) -> None:
-    """A session that still watches an open pull request is kept."""
+    """A session is kept while it watches an open pull request, or it or a child is awake."""
     old = select(sessions.c.id).where(
         sessions.c.updated_at < time.time() - days * 86400,
         sessions.c.wake_at.is_(None),
@@ -37,4 +38,5 @@ async def erase_expired(database: Database, days: float) -> None:
         sessions.c.id.not_in(select(watches.c.session_id)),
     )
     for session_id in await database.read(lambda connection: connection.scalars(old).all()):
-        await database.write(partial(erase, session_id=session_id))
+        with suppress(Misconfigured):
+            await database.write(partial(erase, session_id=session_id))

@@ -100,3 +100,18 @@ async def test_a_purge_leaves_none_of_a_sessions_words_and_retention_spares_open
     await erase_expired(world.log.database, days=30)
     assert await world.session(answered) is None
     assert await world.events(watched, e.Pushed)
+
+
+async def test_retention_passes_over_a_session_whose_child_is_awake(world):
+    world.model.script = lambda request: (
+        call("delegate", task="Child") if request.step == 0 and "Child" not in request.text else say("Done.")
+    )
+    parent, answered = await world.work(), await world.work(say("Yes."))
+    ageing = update(schema.sessions).values(updated_at=time.time() - 31 * 86400)
+    waking = update(schema.sessions).where(schema.sessions.c.parent.is_not(None)).values(wake_at=time.time() + 3600)
+    await world.log.database.write(lambda c: [c.execute(ageing), c.execute(waking)])
+
+    await erase_expired(world.log.database, days=30)
+
+    assert await world.events(parent, e.StatusIdle)
+    assert await world.session(answered) is None
