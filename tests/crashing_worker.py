@@ -3,7 +3,6 @@
 import os
 import signal
 import sqlite3
-import sys
 from contextlib import closing
 
 import worker.harness.default
@@ -36,11 +35,8 @@ def crash_after(owner, name):
     setattr(owner, name, method)
 
 
-def stop(*_):
-    os.kill(child, signal.SIGKILL)
-    sys.exit()
-
-
+# The test ends it by killing the group. A SIGTERM handler would not do: during a fork, Python ignores its exit.
+os.setpgid(0, 0)
 crash_after(_Sqlite, "write")
 crash_after(Gateway, "relay")
 crash_after(Gateway, "ask")
@@ -48,6 +44,5 @@ while True:
     (known,) = sql(LATEST)
     if not (child := os.fork()):
         main()
-    signal.signal(signal.SIGTERM, stop)
     assert os.WIFSIGNALED(os.waitpid(child, 0)[1])
     sql("UPDATE sessions SET lease_until = 0")  # in place of waiting for that

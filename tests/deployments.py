@@ -70,7 +70,11 @@ class Process:
         if self.process and self.process.returncode is None:
             self.process.send_signal(how)
             self.process.send_signal(signal.SIGCONT)
-            await self.process.wait()
+            try:
+                await asyncio.wait_for(self.process.wait(), 60)
+            except TimeoutError:
+                self.process.kill()
+                raise AssertionError(f"It would not stop:\n{self.output.read_text()[-5000:]}") from None
 
     async def kill(self):
         await self.stop(signal.SIGKILL)

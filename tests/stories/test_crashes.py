@@ -150,7 +150,8 @@ async def test_a_crash_after_each_event_loses_and_repeats_nothing(start, tmp_pat
     try:
         session = await world.rested(issue, seconds=200)
     finally:
-        await worker.stop()
+        os.killpg(worker.process.pid, signal.SIGKILL)
+        await worker.process.wait()
 
     events = await world.events(issue)
     ends = [list(together)[-1] for _, together in groupby(events, lambda event: event.at)]  # of transactions
