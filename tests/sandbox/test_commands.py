@@ -154,8 +154,35 @@ async def test_a_shell_started_ahead_of_its_call_is_used_only_if_it_still_fits(l
 
     await sh(link, "mkdir -p /workspace/here")
     await step("true")
+    await asyncio.sleep(0.05)
+    later_shell = await sh(link, "echo $$")
+    assert int(await step("echo $$")) < int(later_shell)
+    await asyncio.sleep(0.05)
     await sh(link, "rmdir /workspace/here; mkdir /workspace/here; touch /workspace/here/new")
     assert await step("ls") == "new\n"
     await sh(link, "sleep 0.1; kill -9 -1 || true")
     assert await step("echo alive") == "alive\n"
     assert await step("echo $NAME", NAME="set") == "set\n"
+
+
+@pytest.mark.parametrize(
+    "harm",
+    [
+        "os.kill(pid, signal.SIGKILL)",
+        "os.kill(pid, signal.SIGSTOP)",
+        pytest.param("resource.prlimit(pid, resource.RLIMIT_AS, (1, 1))", id="it dies only once it has the call"),
+    ],
+)
+async def test_harm_to_a_shell_that_waits_for_its_call_does_not_reach_the_call(site, harm):
+    link = await site.start()
+    find_and_harm = f"""
+import glob, os, resource, signal, time
+while not (shells := [path for path in glob.glob("/proc/[0-9]*/comm") if open(path).read() == "bash\\n"]):
+    time.sleep(0.01)
+pid = int(shells[0].split("/")[2])
+{harm}
+"""
+    await sh(link, "true", call_id=new_id())
+    await sh(link, f"exec python3 - <<'END'{find_and_harm}END", timeout=30)
+    script = f"echo ran >> runs; cat runs # {'x' * MB}"
+    assert await link.run(script, call_id=new_id(), timeout=30) == CommandResult("ran\n", 0)

@@ -607,7 +607,8 @@ KEPT_OUTPUT = MB
 KEPT_RESULTS = 16 * MB
 
 # The script comes on stdin: an argument has a size limit, and would match the script's own `pkill -f`.
-SHELL = ["bash", "--norc", "-c", 'read -rN 2000000000; exec </dev/null; eval "$REPLY"']
+# The shell answers before it runs any of it.
+SHELL = ["bash", "--norc", "-c", 'read -rN 2000000000; echo >&0; exec </dev/null; eval "$REPLY"']
 QUIET = {
     "TERM": "dumb",
     "PAGER": "cat",
@@ -672,6 +673,29 @@ class Command:
         self.call_id: str | None = None
         self.exited = asyncio.Event()
         self.stopped_by = ""
+
+    def fits(self, cwd: str, env: dict[str, str]) -> bool:
+        try:  # a directory that was removed and made again is another place
+            is_there = os.path.samefile(f"/proc/{self.process.pid}/cwd", usable(cwd))
+        except OSError:
+            return False
+        return is_there and self.place == (cwd, env) and not self.stopped_by
+
+    async def run(self, call_id: str | None, script: str, timeout: float) -> bool:
+        """Waits for the end. False if the shell died, unasked, before any of the script could run."""
+        loop = asyncio.get_running_loop()
+        self.call_id = call_id
+        deadline = loop.call_later(timeout, self.stop, "timeout")
+        answer = b""
+        with self.script:
+            with contextlib.suppress(OSError):
+                await loop.sock_sendall(self.script, script.encode(errors="replace"))
+                self.script.shutdown(socket.SHUT_WR)
+            await self.exited.wait()
+            deadline.cancel()
+            with contextlib.suppress(OSError):
+                answer = self.script.recv(1)
+        return bool(answer or self.stopped_by)
 
     def stop(self, cause: str) -> None:
         self.stopped_by = self.stopped_by or cause
@@ -800,15 +824,13 @@ class Resident:
     async def run(self, call_id: str | None, script: str, cwd: str, env: dict[str, str], timeout: float) -> Result:
         loop = asyncio.get_running_loop()
         breaches_before = self.limits.breaches()
-        command = (call_id and self.take_spare(cwd, env)) or self.start_shell(cwd, env)
-        command.call_id, process, output = call_id, command.process, command.output
         self.limits.busy.set()
-        deadline = loop.call_later(timeout, command.stop, "timeout")
-        with command.script, contextlib.suppress(OSError):
-            await loop.sock_sendall(command.script, script.encode(errors="replace"))
-        await command.exited.wait()
-        deadline.cancel()
-        text = output.finish()
+        command = self.take_spare(cwd, env) if call_id else None
+        if not (command and await command.run(call_id, script, timeout)):
+            self.limits.busy.set()  # the watch may have found nothing running meanwhile
+            command = self.start_shell(cwd, env)
+            await command.run(call_id, script, timeout)
+        process, text = command.process, command.output.finish()
         with contextlib.suppress(OSError, RuntimeError):
             await self.limits.check_disk(when_due=False)
         if call_id:
@@ -837,7 +859,7 @@ class Resident:
             theirs.close()
             os.close(write_end)
         ours.setblocking(False)
-        self.commands[process.pid] = Command(process, ours, output, place(cwd, env))
+        self.commands[process.pid] = Command(process, ours, output, (cwd, env))
         return self.commands[process.pid]
 
     def make_spare(self, cwd: str, env: dict[str, str]) -> None:
@@ -849,8 +871,9 @@ class Resident:
 
     def take_spare(self, cwd: str, env: dict[str, str]) -> Command | None:
         spare, self.spare, self.limits.idle_shell = self.spare, None, 0
-        self.reap()
-        if spare and (spare.exited.is_set() or spare.stopped_by or spare.place != place(cwd, env)):
+        if spare and not spare.exited.is_set():
+            kill(spare.process.pid, signal.SIGCONT)  # an earlier command may have stopped it
+        if spare and not spare.fits(cwd, env):
             spare.script.close()  # it ends, having read no script
             return None
         return spare
@@ -889,11 +912,6 @@ def usable(cwd: str) -> str:
         os.makedirs(WORKSPACE, exist_ok=True)
     choices = (os.path.join(WORKSPACE, cwd), WORKSPACE, "/")
     return next(path for path in choices if os.path.isdir(path) and os.access(path, os.X_OK))
-
-
-def place(cwd: str, env: dict[str, str]) -> object:
-    """A directory that was removed and made again is another place."""
-    return os.stat(usable(cwd)).st_ino, cwd, env
 
 
 def protect_self() -> None:
