@@ -1,5 +1,6 @@
 """Throwaway PostgreSQL and Redis servers on loopback, and what to do when a service is missing."""
 
+import atexit
 import glob
 import os
 import secrets
@@ -7,6 +8,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from functools import cache
@@ -26,8 +28,16 @@ def missing(what):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """On Linux it stays bound, so that no other test is given it. A server may still listen there."""
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    port = holder.getsockname()[1]
+    if sys.platform == "linux":
+        atexit.register(holder.close)
+    else:
+        holder.close()
+    return port
 
 
 @cache

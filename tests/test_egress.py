@@ -216,6 +216,7 @@ async def test_what_cannot_be_relayed_gets_an_answer(world, line, status):
 async def test_slow_headers_and_silent_servers_are_dropped(world, monkeypatch):
     monkeypatch.setattr(egress, "HEADER_SECONDS", 0.05)
     assert (await world.ask(SETUP, "GET /", rest="")).startswith("HTTP/1.1 408")
+    monkeypatch.setattr(egress, "HEADER_SECONDS", 30)
     monkeypatch.setattr(egress, "IDLE_SECONDS", 0.05)
     port = await world.listen(lambda reader, _: reader.read())
     assert await world.ask(LOCAL, f"GET http://127.0.0.1:{port}/") == ""

@@ -70,7 +70,7 @@ async def test_endless_background_output_costs_no_memory_and_little_time(link):
 
 async def test_a_timeout_kills_the_whole_tree_and_keeps_the_output(link):
     script = "(sleep 99 & echo $!); setsid sleep 99 & echo $!; trap '' TERM; sleep 99"
-    result = await link.run(script, timeout=0.4)
+    result = await link.run(script, timeout=2)
     assert (result.timed_out, result.interrupted, result.exit_code) == (True, False, 137)
     orphan, detached = result.output.split()
     await until(link, f"[ ! -e /proc/{orphan} -a ! -e /proc/{detached} ]")

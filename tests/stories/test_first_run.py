@@ -110,11 +110,12 @@ async def test_the_doctor_names_each_fault_with_its_remedy(stopped):
 
     del world.repo.installation.permissions["workflows"]
     world.model.api_key = "another"
-    world.options |= {"redis_url": f"redis://127.0.0.1:{free_port()}", "public_url": "http://127.0.0.1:1"}
+    closed = f"127.0.0.1:{free_port()}"
+    world.options |= {"redis_url": f"redis://{closed}", "public_url": f"http://{closed}"}
     code, output = await world.cli("doctor")
 
     failures = [line for line in output.splitlines() if line.startswith("FAIL")]
-    remedies = ["ANTHROPIC_API_KEY", "COWHAND_REDIS_URL", "has not accepted workflows: write", "127.0.0.1:1/webhook"]
+    remedies = ["ANTHROPIC_API_KEY", "COWHAND_REDIS_URL", "has not accepted workflows: write", f"{closed}/webhook"]
     assert code == 1 and len(failures) == len(remedies), output
     assert all(remedy in line for remedy, line in zip(remedies, failures, strict=True))
 

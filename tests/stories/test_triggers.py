@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import gc
 import io
 import time
 
@@ -131,7 +132,9 @@ async def test_the_agent_reads_what_the_writer_saw(start):
     assert "other bots are withheld" in first.text and "remark 104." in last.last_text
 
 
-async def test_markdown_that_is_slow_to_parse_does_not_hold_the_bot_up(start):
+async def test_markdown_that_is_slow_to_parse_does_not_hold_the_bot_up(start, request):
+    gc.disable()  # a full collection of all that earlier tests loaded would count as a pause
+    request.addfinalizer(gc.enable)
     world = await start(deployment=InProcess)
     slow, pauses = "Slow to parse. " + "![" * 30_000 + " @cowhand", []
     issue = await world.maintainer.open_issue("Slow")
