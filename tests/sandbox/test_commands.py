@@ -160,6 +160,8 @@ async def test_a_shell_started_ahead_of_its_call_is_used_only_if_it_still_fits(l
     await asyncio.sleep(0.05)
     await sh(link, "rmdir /workspace/here; mkdir /workspace/here; touch /workspace/here/new")
     assert await step("ls") == "new\n"
+    await asyncio.sleep(2)
+    assert int(await step("echo $SECONDS")) < 2
     await sh(link, "sleep 0.1; kill -9 -1 || true")
     assert await step("echo alive") == "alive\n"
     assert await step("echo $NAME", NAME="set") == "set\n"

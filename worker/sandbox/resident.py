@@ -608,7 +608,7 @@ KEPT_RESULTS = 16 * MB
 
 # The script comes on stdin: an argument has a size limit, and would match the script's own `pkill -f`.
 # The shell answers before it runs any of it.
-SHELL = ["bash", "--norc", "-c", 'read -rN 2000000000; echo >&0; exec </dev/null; eval "$REPLY"']
+SHELL = ["bash", "--norc", "-c", 'read -rN 2000000000; echo >&0; exec </dev/null; SECONDS=0; eval "$REPLY"']
 QUIET = {
     "TERM": "dumb",
     "PAGER": "cat",
