@@ -41,6 +41,8 @@ def start_child(
     append(connection, parent_id, [e.ChildStarted(child=child, borrows=borrows)])
     task.quotes_outsider = parent.state.read_outsider
     append(connection, child, [task])
+    if reason := parent.state.stopping:  # the stop reached only the children that there were
+        append(connection, child, [e.UserInterrupt(reason=reason)])
     return child
 
 

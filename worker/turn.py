@@ -10,7 +10,7 @@ from cowhand import events as e
 from cowhand import family, leases
 from cowhand.database import is_passing
 from cowhand.errors import Failure, Layer
-from cowhand.log import LeaseLost, append
+from cowhand.log import LeaseLost, append, read_session
 from cowhand.money import CapReached
 from cowhand.service import cancel
 from cowhand.telemetry import TURNS, logger, record_error
@@ -44,7 +44,6 @@ async def _work(session: LeasedSession, hands: Hands) -> Ending:
         await _unless_stopped(session, hands)
     except Stopped:
         await hands.interrupt()
-        session.read = session.state.latest[e.UserInterrupt.type]
         return [e.StatusIdle(stop_reason="stopped", detail=session.state.stopping or "")]
     except Park as park:
         until = time.time() + park.seconds
@@ -86,7 +85,10 @@ async def _end(session: LeasedSession, ending: Ending) -> bool:
 
     def write(connection: Connection) -> tuple[bool, str | None]:
         family.lock_ancestors(connection, session.stored)
-        has_unread = leases.hold(connection, session.lease) > session.read
+        last_input, read = leases.hold(connection, session.lease), session.read
+        if reason == "stopped":  # a further stop may have come meanwhile
+            read = read_session(connection, session.id).state.latest[e.UserInterrupt.type]
+        has_unread = last_input > read
         if has_unread and reason != "stopped":
             return False, None
         append(connection, session.id, ending)

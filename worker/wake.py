@@ -65,9 +65,9 @@ class Worker:
     async def wake(self, session_id: str) -> None:
         """Safe at any time, any number of times."""
         try:
-            for session in [each for each in self._held if each.id == session_id]:
-                await session.catch_up()
-            if self.has_room():
+            if session := next((each for each in self._held if each.id == session_id), None):
+                await session.catch_up()  # even if a stall let its lease lapse: the next renewal decides
+            elif self.has_room():
                 self._claims.add(claim := asyncio.create_task(self._start(session_id)))
                 await asyncio.shield(claim)  # a lease that nobody knows of would have to lapse
         except SQLAlchemyError as error:

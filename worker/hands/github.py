@@ -1,7 +1,10 @@
 """Tools that reach people. The gateway does the GitHub work, keyed by call id so that none is done twice."""
 
+from sqlalchemy import Connection
+
 from cowhand import events as e
 from cowhand.errors import ToolError
+from cowhand.log import append, read_events, read_session
 from cowhand.tools import Ask, OpenPullRequest, ReadThread, ReplyToNote, SubmitReview
 from worker.hands.base import RepeatableHand, current_call
 from worker.hands.shell import ShellHand
@@ -28,8 +31,15 @@ class AskHand(RepeatableHand):
     tools = (Ask,)
 
     async def execute(self, name: str, input: e.Json) -> str:
-        question = Ask.parse(input).question
-        if self.session.state.latest.get(e.UserMessage.type, 0) > current_call.get().position:
-            raise ToolError("A new message has arrived. Read it first, and ask again if you still need to.")
-        await self.session.emit(e.QuestionAsked(question=question))
+        session_id, call, question = self.session.id, current_call.get(), Ask.parse(input).question
+
+        def ask(connection: Connection) -> None:
+            told = read_session(connection, session_id).state.latest.get(e.UserMessage.type, 0)
+            replies = read_events(connection, session_id, told, types=[e.AgentMessage])
+            read = max((each.read for each in replies if isinstance(each, e.AgentMessage)), default=call.position)
+            if read < told:
+                raise ToolError("A new message has arrived. Read it first, and ask again if you still need to.")
+            append(connection, session_id, [e.QuestionAsked(question=question)])
+
+        await self.session.write(ask)
         return "Asked. The answer follows."

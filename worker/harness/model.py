@@ -74,17 +74,20 @@ class Model:
             cost = cost_of(usage, price) * (REGIONAL_FACTOR if self._is_regional(request["model"], arrival) else 1)
             return {"model": request["model"], "usage": usage, "cost": cost, "seconds": seconds}
 
+        is_reply = False
         try:
             await self._stream(session, request, arrival)
+            is_reply = arrival.is_whole or arrival.is_garbled
         except Exception as error:
             record_error("model", error)
-            raise explain(error, context) from error
+            if not (is_reply := arrival.is_whole):  # a connection may break after the reply's end
+                raise explain(error, context) from error
         finally:
             session.draft = ""
-            if arrival.message and not (arrival.is_whole or arrival.is_garbled):
+            if arrival.message and not is_reply:
                 await session.emit(e.Charge(**bill()))
         message = arrival.message
-        if not message or not (arrival.is_whole or arrival.is_garbled):
+        if not message or not is_reply:
             record_error("model", outage := Outage("its reply broke off"))
             raise outage
         blocks = [each.to_dict() for each in message.content if each.type != "text" or each.text.strip()]

@@ -97,13 +97,16 @@ class Workspace:
         if self.name not in session.state.sandboxes:
             return
         unsaved = await self._checkpoints.unsaved_steps(session.position + 1)
-        if not (sandbox := await self.reconnect() if unsaved else self._sandbox):
-            return
-        if unsaved:
+        sandbox = await self.reconnect() if unsaved else self._sandbox
+        if sandbox and unsaved:
             self._checkpoints.save_soon(sandbox, unsaved[-1].position)
             await self._checkpoints.flush()
-        if problem := self._checkpoints.problem:
-            await session.emit(e.WorkLeft(problem=problem))
+            unsaved = await self._checkpoints.unsaved_steps(session.position + 1)
+        problem = self._checkpoints.problem
+        if problem or unsaved:
+            await session.emit(e.WorkLeft(problem=problem or "the sandbox died before the last steps were saved."))
+            return
+        if not sandbox:
             return
         with suppress(SandboxError):
             for repository in session.state.grant.repositories:

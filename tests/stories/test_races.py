@@ -1,0 +1,130 @@
+"""Things that arrive or break at the worst moment."""
+
+import asyncio
+
+from sqlalchemy import update
+
+from cowhand import events as e
+from cowhand.log import append
+from cowhand.schema import sessions
+from cowhand.testing.model import Fault, bash, call, say, wire
+from cowhand.testing.people import until
+from tests.deployments import InProcess
+from tests.stories.test_lost_sandboxes import destroy_sandboxes
+from tests.world import commit
+from worker.hands.shell import ShellHand
+from worker.workspace.workspace import Workspace
+
+
+async def logged(world, issue, kind, times):
+    async def has_enough():
+        return len(await world.events(issue, kind)) >= times
+
+    await until(has_enough)
+
+
+async def test_a_second_stop_during_the_last_checkpoint_does_not_undo_the_first(start, monkeypatch):
+    world = await start(deployment=InProcess)
+    resting, go, rest = asyncio.Event(), asyncio.Event(), Workspace.rest
+
+    async def rest_slowly(self):
+        resting.set()
+        await go.wait()
+        await rest(self)
+
+    monkeypatch.setattr(Workspace, "rest", rest_slowly)
+    world.script(bash("sleep 60"), bash("echo went on"), say("Done."))
+    issue = await world.maintainer.open_issue("Wrong", "Fix it.", ["cowhand"])
+    await logged(world, issue, e.SandboxStarted, 1)
+    await world.maintainer.comment(issue, "/cowhand stop")
+    await until(resting.is_set)
+    await world.maintainer.comment(issue, "/cowhand stop")
+    await logged(world, issue, e.UserInterrupt, 2)
+    go.set()
+
+    assert (await world.rested(issue)).state.stop_reason == "stopped"
+    assert len(world.model.requests) == 1
+
+
+async def test_a_message_that_comes_while_the_model_writes_a_question_is_read_first(world):
+    go = asyncio.Event()
+
+    async def script(request):
+        await go.wait()
+        return say("Spaces it is.") if request.step else call("ask", question="Tabs or spaces?")
+
+    world.model.script = script
+    issue = await world.maintainer.open_issue("Wrong", "Fix it.", ["cowhand"])
+    await until(lambda: world.model.requests)
+    await world.maintainer.comment(issue, "@cowhand use spaces")
+    await logged(world, issue, e.UserMessage, 2)
+    go.set()
+
+    assert (await world.rested(issue)).state.stop_reason == "end_turn"
+    assert "use spaces" in world.model.requests[-1].text
+    assert await world.events(issue, e.QuestionAsked) == []
+
+
+async def test_a_reply_counts_though_its_connection_breaks_after_its_end(world, monkeypatch):
+    monkeypatch.setattr(wire, "unfinished", lambda stream: stream)
+    world.model.fail(Fault.cut_connection())
+
+    issue = await world.work(say("Hello."))
+
+    assert len(await world.events(issue, e.AgentMessage)) == len(world.model.requests) == 1
+
+
+async def test_a_worker_that_stalled_past_its_lease_does_not_take_the_session_from_itself(start):
+    world = await start(deployment=InProcess)
+    go = asyncio.Event()
+
+    async def script(request):
+        await go.wait()
+        return say("Hello.")
+
+    world.model.script = script
+    issue = await world.maintainer.open_issue("Wrong", "Fix it.", ["cowhand"])
+    await until(lambda: world.model.requests)
+    session = await world.session(issue)
+    await world.log.database.write(lambda c: c.execute(update(sessions).values(lease_until=0)))
+    await world.cowhand.stack.worker.wake(session.id)
+    go.set()
+    await world.rested(issue)
+
+    assert len(await world.events(issue, e.StatusRunning)) == len(world.model.requests) == 1
+
+
+async def test_a_stop_reaches_a_child_that_starts_just_after_it(start, monkeypatch):
+    world = await start(deployment=InProcess)
+    stops, rest = [e.UserInterrupt(reason="Enough.")], ShellHand.rest
+
+    async def rest_and_be_stopped(self):  # the last thing before children start; the stop rings no bell
+        await rest(self)
+        if stops:
+            await world.log.database.write(lambda c: append(c, self.session.id, [stops.pop()]))
+
+    monkeypatch.setattr(ShellHand, "rest", rest_and_be_stopped)
+    world.script(call("delegate", task="Child"), say("Done."))
+
+    issue = await world.work()
+
+    assert (await world.session(issue)).state.stop_reason == "stopped"
+    assert len(world.model.requests) == 1
+
+
+async def test_work_that_dies_with_its_sandbox_at_the_end_of_a_turn_is_reported(start, monkeypatch):
+    world = await start(deployment=InProcess)
+    monkeypatch.setattr("worker.workspace.checkpoints.SHORTEST_PAUSE", 600)  # as if it were slow to capture
+
+    async def script(request):
+        if "Child" not in request.text:
+            return say("Done.") if request.step else call("delegate", task="Child")
+        if request.step == 0:
+            return commit("echo a > a.txt")
+        await destroy_sandboxes(world)
+        return say("I committed a.txt.")
+
+    world.model.script = script
+    issue = await world.work()
+
+    assert "could not be kept: the sandbox died" in (await world.results(issue))[0]
