@@ -8,7 +8,7 @@ from bot.prompts import prompt
 from bot.repository_files import read_repository_files
 from bot.runtime import Bot
 from cowhand import events as e
-from cowhand.config import ConfigError
+from cowhand.config import Config, ConfigError
 from cowhand.log import Session
 from cowhand.prompts import prompt as common_prompt
 from cowhand.state import State
@@ -41,6 +41,11 @@ def message(author: str, words: str, thread: int | None = None, **effects: Any) 
     return e.UserMessage(author=author, text=text, summary=words, thread=thread, **effects)
 
 
+def renewed_config(state: State, latest: Config) -> Config:
+    """A session that was started on no thread was given its own budget."""
+    return latest if state.origin.thread else latest.model_copy(update={"budget": state.config.budget})
+
+
 async def reconfigured(bot: Bot, session: Session) -> list[e.Event]:
     """Each request brings the default branch's config. A child or a fork keeps what it was given."""
     state = session.state
@@ -49,10 +54,9 @@ async def reconfigured(bot: Bot, session: Session) -> list[e.Event]:
     if state.repository.id is None or state.origin.ancestors or state.forked_from:
         return []
     files = await read_repository_files(bot.github.of(state.repository))
-    own_budget = {} if state.origin.thread else {"budget": state.config.budget}
     now = e.SessionConfigured(
         grant=state.grant,
-        config=files.config.model_copy(update=own_budget),
+        config=renewed_config(state, files.config),
         instructions=files.instructions,
         pull_request_template=files.pull_request_template,
     )

@@ -17,6 +17,7 @@ LONGEST_THREAD = 100_000
 LONGEST_COMMENT = 20_000
 MOST_PARSED = 400_000  # characters of source, of which little may turn out to be visible
 HUNK_LINES = 12
+WITHHELD = "(withheld: it was written or edited after the request)"
 LAST_EDIT = """
 query($owner: String!, $name: String!, $number: Int!) { repository(owner: $owner, name: $name) {
   issueOrPullRequest(number: $number) {
@@ -34,6 +35,13 @@ class Entry:
     async def text(self) -> str:
         text = await parsed(visible, self.comment.body)
         return text if len(text) <= LONGEST_COMMENT else f"{text[:LONGEST_COMMENT]}\n[cut]"
+
+    @property
+    def series(self) -> str | None:
+        """A review gets its ids when it is drafted, so they rise in order of appearance only within it."""
+        if review := self.comment.pull_request_review_id:
+            return f"notes/{review}"
+        return f"reviews/{self.comment.id}" if self.comment.submitted_at else None
 
     @property
     def code(self) -> str:
@@ -82,15 +90,15 @@ class Thread:
         for name, listed in self.lists.items():
             last = max((each.comment.id for each in listed if each.path in request), default=None)
             for entry in listed:
-                comment = entry.comment
-                if comment.id <= shown.get(name, 0) or not 0 < comment.written <= at:
+                comment, series = entry.comment, entry.series or name
+                if comment.id <= shown.get(series, 0) or not 0 < comment.written <= at:
                     continue
                 if last is not None and comment.id > last:
                     continue
                 if comment.edited >= at and comment.edited > comment.written and entry.path not in request:
                     edited += comment.user.login != us
                     continue
-                reading.shown[name] = max(comment.id, reading.shown.get(name, 0))
+                reading.shown[series] = max(comment.id, reading.shown.get(series, 0))
                 if entry.path in request or comment.user.login == us or not comment.body.strip():
                     continue
                 if comment.user.is_person or _bot_name(comment.user.login) in bots:
@@ -110,7 +118,8 @@ class Thread:
             is_trusted = user.login == us or (not user.is_person and _bot_name(user.login) in bots)
             return "bot" if is_trusted else "outsider"
 
-        reading.shown[head] = 1
+        if WITHHELD not in (issue.title, issue.body):
+            reading.shown[head] = 1
         reading.quotes_outsider = any(role(user) == "outsider" for user in authors)
         body = await parsed(visible, issue.body) if is_new else ""
         reading.sources = {head: body}
@@ -144,8 +153,7 @@ async def as_it_stood(repo: Repo, issue: Issue, at: float) -> Issue:
         "title": any(each["event"] == "renamed" and is_later(each["created_at"]) for each in history),
         "body": is_later(edits["lastEditedAt"]),
     }
-    withheld = "(withheld: it was written or edited after the request)"
-    return issue.model_copy(update={part: withheld for part, was in changed.items() if was or is_newer})
+    return issue.model_copy(update={part: WITHHELD for part, was in changed.items() if was or is_newer})
 
 
 def _bot_name(login: str) -> str:

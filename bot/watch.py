@@ -12,7 +12,9 @@ from typing import Literal
 from sqlalchemy import Connection
 
 from bot import jobs
+from bot.access import writers_among
 from bot.checks import Result, log_of, results_for
+from bot.github import payloads
 from bot.github.app import Repo
 from bot.jobs import Attempt, Job, Later
 from bot.outbox import Comment, Write
@@ -26,6 +28,7 @@ from cowhand.log import Session, append, has_key, read_session
 from cowhand.state import State
 
 MOST_REPAIRS = 3
+VERDICTS = ("APPROVED", "CHANGES_REQUESTED", "DISMISSED")
 MOST_LOGS = 4
 RECHECK_SECONDS = 300  # in case a delivery never comes
 GIVE_UP_SECONDS = 86400
@@ -121,12 +124,11 @@ class Planner:
         return await self.bot.database.read(lambda c: has_key(c, self.session.id, key))
 
     async def _is_approved(self) -> bool:
-        verdicts = {
-            (review["user"] or {}).get("login"): review["state"]
-            for review in await self.repo.all(f"pulls/{self.pull.number}/reviews")
-            if review["state"] in ("APPROVED", "CHANGES_REQUESTED", "DISMISSED")
-        }
-        return "APPROVED" in verdicts.values()
+        reviews = [payloads.Comment(**each) for each in await self.repo.all(f"pulls/{self.pull.number}/reviews")]
+        verdicts = {each.user.login: each for each in reviews if each.state in VERDICTS}
+        return bool(
+            await writers_among(self.repo, [each.user for each in verdicts.values() if each.state == "APPROVED"])
+        )
 
     async def _resolve(self) -> Plan:
         pull = self.pull

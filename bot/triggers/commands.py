@@ -20,14 +20,13 @@ from bot.text.aside import parsed
 from bot.text.commands import Command, parse_command
 from bot.triggers.call import Call
 from bot.triggers.requests import Request
-from bot.triggers.stopping import stop
+from bot.triggers.stopping import STALE_SECONDS, stop, stopped_at
 from cowhand.config import valid_host_pattern
 from cowhand.grant import may_allow
 from cowhand.log import Session, has_key
 from cowhand.schema import jobs
 from cowhand.service import cancel
 
-STALE_SECONDS = 2 * 86400
 # Two bots with people's accounts could otherwise answer each other for ever.
 THREAD_BURST, THREAD_INTERVAL = 20, 180
 
@@ -36,8 +35,7 @@ async def hear(bot: Bot, call: Call, identify: Callable[[], Awaitable[str | None
     """`identify` finds the call's key where its payload had none."""
     async with call.place.lane():
         repo = bot.github.repo(call.place.installation, call.place.repository)
-        slug, is_pull_request = await bot.github.slug(), call.issue.pull_request
-        command = None if call.notes else await parsed(parse_command, call.text, slug, is_pull_request)
+        command = await _command_in(call, await bot.github.slug())
         sessions = await call.place.sessions(bot)
         request = Request(bot, repo, call, sessions, command.name if command else None)
         # What a request needs is fetched while GitHub is asked about its sender: one round trip less.
@@ -51,6 +49,16 @@ async def hear(bot: Bot, call: Call, identify: Callable[[], Awaitable[str | None
                 await _obey(bot, request, command or Command(""))
         finally:
             await cancel(request.fetches)
+
+
+async def _command_in(call: Call, slug: str) -> Command | None:
+    """In a review of several parts, no command is the whole message. Those that hold the agent back count anyway."""
+    parts = [text for text in (call.text, *(note.comment.body for note in call.notes)) if text.strip()]
+    for text in parts:
+        command = await parsed(parse_command, text, slug, call.issue.pull_request)
+        if command and (len(parts) == 1 or command.name in ("stop", "plan")):
+            return command
+    return None
 
 
 async def _key(call: Call, identify: Callable[[], Awaitable[str | None]] | None) -> str | None:
@@ -68,11 +76,14 @@ async def _obey(bot: Bot, request: Request, command: Command) -> None:
         if not await stop(bot, call.place, "command", call.sender, call.at, call.key):
             await call.reply(bot, "not_running")
         return None
-    if not await bot.database.write(lambda c: _has_room(c, call)):
+    has_room, last_stop = await bot.database.write(lambda c: (_has_room(c, call), stopped_at(c, call.place)))
+    if not has_room:
         return await call.answer(bot, post("reply", kind="too_many"), key=f"too-many:{time.time() // 3600}")
     await call.react(bot)
     if (age := time.time() - call.at) > STALE_SECONDS:
         return await request.decline("stale", days=int(age // 86400))
+    if call.at < last_stop and request.is_for_the_agent:
+        return await request.decline("overtaken")
     try:
         await _carry_out(bot, request, command)
     except Refused as refusal:

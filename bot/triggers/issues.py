@@ -77,7 +77,7 @@ class ThreadChanged(Editable):
 
     async def _stop(self, bot: Bot, action: str, place: Place, at: float) -> None:
         async with place.lane():
-            if not await place.sessions(bot) or (action == "unlabeled" and await self._is_labelled(bot, place)):
+            if action == "unlabeled" and (not await place.sessions(bot) or await self._is_labelled(bot, place)):
                 return
             was_stopped = await stop(bot, place, action, self.sender, at)
         issue, repository = self.changes.new_issue, self.changes.new_repository

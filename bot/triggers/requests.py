@@ -15,6 +15,7 @@ from bot.prompts import prompt
 from bot.pulls import describe_pull, track
 from bot.repository_files import EmptyRepository, RepositoryFiles, read_repository_files
 from bot.runtime import Bot
+from bot.steering import renewed_config
 from bot.text.aside import parsed
 from bot.text.hidden import visible
 from bot.text.invisible import without_invisible
@@ -117,7 +118,7 @@ class Request:
         others = await granting.siblings(repo, own, files, call.sender.login)
         return e.SessionConfigured(
             grant=grant.model_copy(update={"repositories": [own, *others], "commit": commit}),
-            config=files.config,
+            config=renewed_config(self.session.state, files.config) if self.session else files.config,
             instructions=files.instructions,
             pull_request_template=files.pull_request_template,
         )

@@ -1,11 +1,17 @@
 """Closing a thread, or taking the label off, stops the work on it."""
 
+import time
+
+from sqlalchemy import Connection, delete
+
 from bot.github.payloads import User
 from bot.runtime import Bot
 from bot.triggers.call import Place
 from cowhand import events as e
+from cowhand import facts, schema
 from cowhand.log import Session
 
+STALE_SECONDS = 2 * 86400  # an older request is not started anyway
 REASONS = {
     "closed": "{who} closed #{number}",
     "unlabeled": "{who} took the label off",
@@ -17,13 +23,29 @@ REASONS = {
 
 async def stop(bot: Bot, place: Place, action: str, sender: User, at: float, key: str = "") -> bool:
     """Returns whether there was anything to stop."""
-    reason, stopped = REASONS[action].format(who=sender.login, number=place.number), False
+    reason, stopped, is_merge = REASONS[action].format(who=sender.login, number=place.number), False, False
     for session in await place.sessions(bot):
-        is_overtaken = at < session.state.requested_at
-        if is_overtaken or (action == "closed" and await _was_merged(bot, session)):
+        if at < session.state.requested_at:
             continue
-        stopped |= await interrupt(bot, session, reason, key=key or f"{action}:{place.number}:{at}")
+        if action == "closed" and await _was_merged(bot, session, place):
+            is_merge = True
+        else:
+            stopped |= await interrupt(bot, session, reason, key=key or f"{action}:{place.number}:{at}")
+    if not is_merge:
+        await bot.database.write(lambda c: _remember(c, place, at))
     return stopped
+
+
+def stopped_at(connection: Connection, place: Place) -> float:
+    """A request that waits to be tried again, or is delivered late, can be overtaken by its own stop."""
+    return float(facts.get(connection, f"stopped/{place.alias()}") or 0)
+
+
+def _remember(connection: Connection, place: Place, at: float) -> None:
+    name, moment = schema.facts.c.name, schema.facts.c.value
+    too_old = moment < str(time.time() - STALE_SECONDS)  # as text: other facts are not numbers
+    connection.execute(delete(schema.facts).where(name.startswith("stopped/"), too_old))
+    facts.put(connection, f"stopped/{place.alias()}", str(max(at, stopped_at(connection, place))))
 
 
 async def interrupt(bot: Bot, session: Session, reason: str, key: str | None = None) -> bool:
@@ -36,9 +58,10 @@ async def interrupt(bot: Bot, session: Session, reason: str, key: str | None = N
     return True
 
 
-async def _was_merged(bot: Bot, session: Session) -> bool:
+async def _was_merged(bot: Bot, session: Session, place: Place) -> bool:
     """A merge closes the issue too. Work that is under way goes on, into a new pull request."""
     state = session.state
-    if not (pull := state.pulls.get(state.repository.name)):
+    here = next((each for each in state.grant.repositories if each.id == place.repository), state.repository)
+    if not (pull := state.pulls.get(here.name)):
         return False
-    return bool((await bot.github.of(state.repository).get(f"pulls/{pull.number}"))["merged"])
+    return bool((await bot.github.of(here).get(f"pulls/{pull.number}"))["merged"])

@@ -176,3 +176,20 @@ async def test_options_lists_and_refusals(start):
             assert words in refused.value.body["error"]["message"] and TOKEN not in str(refused.value.body)
         assert len((await sessions.list()).data) == 4
         assert len((await events.list(busy.id, types=["user.message"])).data) == 2
+
+
+async def test_a_comment_on_its_pull_request_leaves_a_session_its_own_budget(start):
+    world = await start(api_key=KEY)
+    world.script(*MAIN_JOB, say("Because."))
+    budget = {"type": "limit", "max_list_cost": {"amount": "200", "currency": "USD"}}
+    async with client(world) as sdk:
+        more = {"budget": budget, "initial_events": [message("Fix it.")]}
+        await sdk.beta.sessions.create(
+            agent="default", environment_id="ci", resources=[repository(world)], extra_body=more
+        )
+    await world.rested(1)
+
+    await world.tell(1, "@cowhand why?")
+
+    assert len(await world.events(1, e.UserMessage)) == 2
+    assert (await world.session(1)).state.budget == 2

@@ -7,7 +7,9 @@ from cowhand import events as e
 from cowhand.testing.model import bash, call, say
 from cowhand.testing.people import until
 from tests.stories.test_triggers import next_second
-from tests.world import FIX, OPEN, commit
+from tests.world import FIX, MAIN_JOB, OPEN, commit
+
+NOTE = {"path": "app.py", "line": 2, "body": "Why?"}
 
 PUSH = bash("git push origin HEAD")
 
@@ -161,3 +163,24 @@ async def test_what_sets_the_hold(world):
     assert not await is_held(theirs)
     await world.restart(hold="always")
     assert await is_held(always)
+
+
+async def test_a_plan_asked_for_in_a_review_with_notes_pushes_nothing(world):
+    issue = await world.work(*MAIN_JOB, commit("echo x > x"), bash("git push -q"), say("My plan."))
+
+    await world.maintainer.review(2, "/cowhand plan how you would restructure this", notes=[NOTE])
+    await world.rested(issue, turns=2)
+
+    assert len(await world.events(issue, e.Pushed)) == 1
+    assert "Why?" in world.model.requests[-1].text and "Deal with every note" not in world.model.requests[-1].text
+
+
+async def test_a_stop_in_a_notes_thread_stops(world):
+    issue = await world.work(*MAIN_JOB, bash("sleep 600"), say("Went on."))
+    await world.maintainer.review(2, notes=[NOTE])
+    await until(lambda: len(world.model.requests) > len(MAIN_JOB))
+    (note,) = await world.maintainer.all("pulls/2/comments")
+
+    await world.maintainer.post(f"pulls/2/comments/{note['id']}/replies", body="/cowhand stop")
+
+    assert (await world.rested(issue, turns=2)).state.stop_reason == "stopped"

@@ -97,3 +97,17 @@ async def test_lfs_uploads_wait_for_the_approval_too(start):
     assert not list(world.repo.path.rglob(oid))
     await world.tell(issue, "/cowhand approve")
     assert next(world.repo.path.rglob(oid)).read_bytes() == b"pixels\n"
+
+
+async def test_a_merge_in_a_further_repository_leaves_the_other_pull_request_watched(start):
+    world = await start(files=TWO, private=True)
+    other = await world.add_repository("acme/other", FILES)
+    follow = commit("cd ../other; echo 42 > app.py")
+    issue = await world.work(FIX, OPEN, follow, OPEN_OTHER, say("Both."), say("Repaired."))
+
+    await world.person("maintainer", other).merge(1)
+    await world.quiet()
+    await world.maintainer.check((await world.session(issue)).state.grant.branch, "lint", "failure")
+
+    await world.status(issue, "Repaired.")
+    assert await world.events(issue, e.UserInterrupt) == []

@@ -8,6 +8,7 @@ from cowhand import events as e
 from cowhand.testing.model import bash, say
 from cowhand.testing.people import BOT, until
 from tests.stories.see_through import OPTIONS, see_through
+from tests.stories.test_triggers import next_second
 
 
 async def polled(start, monkeypatch, **options):
@@ -132,3 +133,19 @@ async def test_a_scheduled_task_opens_its_own_issue_once_with_two_bots(start, cl
     (request,) = world.model.requests
     assert "Tidy up, @outsider." in request.text
     assert not (await world.session(1)).state.read_outsider
+
+
+async def test_a_description_that_was_withheld_comes_with_the_next_request(start, monkeypatch):
+    world = await polled(start, monkeypatch)
+    await world.cowhand.stop()
+    issue = await world.outsider.open_issue("Typo", "Fix the typo.")
+    await world.maintainer.label(issue)
+    await world.outsider.patch(f"issues/{issue}", body="Fix the typo in the licence.")
+    await world.cowhand.start()
+    await world.rested(issue)
+
+    await next_second()
+    await world.maintainer.comment(issue, "@cowhand the description is fine, go on")
+    await world.rested(issue, turns=2)
+
+    assert ["licence" in each.text for each in await world.events(issue, e.UserMessage)] == [False, True]

@@ -2,15 +2,18 @@
 
 import asyncio
 
+import pytest
 from sqlalchemy import update
 
 from cowhand import events as e
 from cowhand.log import append
 from cowhand.schema import sessions
+from cowhand.testing.github import webhooks
 from cowhand.testing.model import Fault, bash, call, say, wire
 from cowhand.testing.people import until
 from tests.deployments import InProcess
 from tests.stories.test_lost_sandboxes import destroy_sandboxes
+from tests.stories.test_triggers import next_second
 from tests.world import commit
 from worker.hands.shell import ShellHand
 from worker.workspace.workspace import Workspace
@@ -128,3 +131,46 @@ async def test_work_that_dies_with_its_sandbox_at_the_end_of_a_turn_is_reported(
     issue = await world.work()
 
     assert "could not be kept: the sandbox died" in (await world.results(issue))[0]
+
+
+@pytest.mark.parametrize("how", ["command", "closing"])
+async def test_a_request_that_its_stop_overtook_is_not_started(start, how):
+    world = await start(catch_up_seconds=3600)
+    issue = await world.maintainer.open_issue("Wrong", "It should be 42.")
+    await world.quiet()
+    world.github.delivery_fault = lambda delivery: "drop"
+    await world.maintainer.comment(issue, "@cowhand fix it")
+    await world.github.settled()
+    late, world.github.delivery_fault = world.github.deliveries[-1], lambda delivery: None
+    await next_second()
+    if how == "command":
+        await world.maintainer.comment(issue, "/cowhand stop")
+    else:
+        await world.maintainer.patch(f"issues/{issue}", state="closed")
+    await world.quiet()
+
+    webhooks.send(world.github, late)
+
+    await world.status(issue, "stopped or closed before your request")
+    assert await world.session(issue) is None
+    await world.tell(issue, "/cowhand retry")
+    assert "fix it" in world.model.requests[0].text
+
+
+async def test_a_review_that_was_a_draft_during_one_request_is_read_with_the_next(world):
+    world.repo.permissions["colleague"] = "write"
+    colleague, note = world.person("colleague"), {"path": "app.py", "line": 2}
+    await world.push("topic", {"app.py": "def answer():\n    return 1\n"})
+    await world.maintainer.post("pulls", title="Topic", head="topic", base="main")
+    draft = await colleague.post("pulls/1/reviews", body="Too blunt.", comments=[note | {"body": "Why one?"}])
+    await world.maintainer.review(1, notes=[note | {"body": "@cowhand is this right?"}])
+    await world.rested(1)
+
+    await colleague.post(f"pulls/1/reviews/{draft['id']}/events", event="REQUEST_CHANGES")
+    await next_second()
+    await world.tell(1, "@cowhand deal with that review")
+    await world.tell(1, "@cowhand thanks")
+
+    _, second, third = [each.text for each in await world.events(1, e.UserMessage)]
+    assert "Too blunt." in second and "Why one?" in second and "is this right?" not in second
+    assert "Too blunt." not in third and "Why one?" not in third

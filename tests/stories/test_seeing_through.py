@@ -138,6 +138,7 @@ async def test_a_conflict_is_tried_once_and_on_an_approved_pull_request_only_wit
     await world.work(*MAIN_JOB, say("I cannot tell which is right."), merge, say("Merged."))
     await world.status(1, "Ready for review")
     world.github.lazy_mergeable = True
+    await world.outsider.review(2, event="APPROVE")  # counts for nothing
 
     await world.push("main", {"app.py": "def answer():\n    return 40\n"})
     assert "Conflicts with `main`" in await world.status(1, "Needs a person")
