@@ -157,12 +157,13 @@ async def test_ten_tasks_run_none_over_a_day_late_and_polling_leaves_a_reserve(w
 async def test_a_404_for_a_permission_denies_and_claude_md_is_read_once(start, tmp_path):
     world = await start(files=FILES | {"CLAUDE.md": "Count in cents."})
     issue = await world.maintainer.open_issue("Why?")
-    world.github.fail("GET", "/permission$", 404)
+    world.github.fail("GET", "/permission$", 404, times=10)  # it is asked again while the token is new
 
     await world.tell(issue, "@cowhand why?")
 
     assert await world.session(issue) is None and world.model.requests == []
-    assert world.github.planned_faults == [] and await world.maintainer.bot_comments(issue) == []
+    assert len(world.github.planned_faults) < 10 and await world.maintainer.bot_comments(issue) == []
+    world.github.planned_faults.clear()
     to_retry = select(jobs.c.key).where(jobs.c.key.startswith("delivery/"), jobs.c.due_at.is_not(None))
     assert await world.log.database.read(lambda c: c.scalars(to_retry).all()) == []
 
