@@ -3,6 +3,8 @@
 import asyncio
 import socket
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from itertools import count
 
 import aiohttp
 
@@ -12,6 +14,8 @@ from worker.sandbox.provider import Stream
 Line = aiohttp.ClientWebSocketResponse
 HEARTBEAT_SECONDS = 10
 CHUNK = 2**16
+WINDOW = 32  # chunks that a sender may be ahead
+CREDIT = ""  # a text message: half a window has been passed on
 
 
 async def dial(http: aiohttp.ClientSession, url: str, secret: str) -> Line:
@@ -31,31 +35,52 @@ async def socket_stream() -> tuple[Stream, socket.socket]:
 
 
 async def splice(line: Line, stream: Stream, on_text: Callable[[str], Awaitable[None]] | None = None) -> None:
-    """Until either end closes. An empty message stands for the end of one direction."""
+    """Until either end closes. An empty binary message stands for the end of one direction.
+
+    Heartbeats are answered only while the line is read, so a slow reader holds the sender back by credit.
+    """
     reader, writer = stream
+    room = asyncio.Semaphore(WINDOW)
+    inbox: asyncio.Queue[bytes | None] = asyncio.Queue()
 
     async def send() -> None:
         while data := await reader.read(CHUNK):
+            await room.acquire()
             await line.send_bytes(data)
         await line.send_bytes(b"")
 
     async def receive() -> None:
-        async for message in line:
-            if message.type == aiohttp.WSMsgType.TEXT and on_text:
-                await on_text(message.data)
-            elif message.type != aiohttp.WSMsgType.BINARY:
-                break
-            elif message.data:
-                writer.write(message.data)
-                await writer.drain()
-            else:
-                writer.write_eof()
-                sending.add_done_callback(lambda _: receiving.cancel())  # heartbeats need reading until then
+        try:
+            async for message in line:
+                if message.type == aiohttp.WSMsgType.BINARY and len(message.data) <= CHUNK and inbox.qsize() <= WINDOW:
+                    inbox.put_nowait(message.data)
+                elif message.type == aiohttp.WSMsgType.TEXT and message.data == CREDIT:
+                    for _ in range(WINDOW // 2):
+                        room.release()
+                elif message.type == aiohttp.WSMsgType.TEXT and on_text:
+                    await on_text(message.data)
+                else:
+                    break
+        finally:
+            inbox.put_nowait(None)
 
-    sending, receiving = asyncio.create_task(send()), asyncio.create_task(receive())
+    async def deliver() -> None:
+        for chunks in count(1):
+            if not (data := await inbox.get()):
+                break
+            writer.write(data)
+            await writer.drain()
+            if chunks % (WINDOW // 2) == 0:
+                with suppress(ConnectionError):  # what came before the line closed is still passed on
+                    await line.send_str(CREDIT)
+        if data is not None:
+            writer.write_eof()
+            await asyncio.wait([sending, receiving], return_when=asyncio.FIRST_COMPLETED)
+
+    sending, receiving, delivering = (asyncio.create_task(each()) for each in (send, receive, deliver))
     try:
-        await asyncio.wait([receiving])
+        await asyncio.wait([delivering])
     finally:
-        await cancel([sending, receiving])
+        await cancel([sending, receiving, delivering])
         writer.close()
         await line.close()
