@@ -93,7 +93,7 @@ class Thread:
                 comment, series = entry.comment, entry.series or name
                 if comment.id <= shown.get(series, 0) or not 0 < comment.written <= at:
                     continue
-                if last is not None and comment.id > last:
+                if last is not None and comment.id > last and (not entry.series or comment.written == at):
                     continue
                 if comment.edited >= at and comment.edited > comment.written and entry.path not in request:
                     edited += comment.user.login != us

@@ -55,6 +55,8 @@ async def _command_in(call: Call, slug: str) -> Command | None:
     """In a review of several parts, no command is the whole message. Those that hold the agent back count anyway."""
     parts = [text for text in (call.text, *(note.comment.body for note in call.notes)) if text.strip()]
     for text in parts:
+        if text != call.text and "`plan`" in text:  # in a note on code, that is a name
+            continue
         command = await parsed(parse_command, text, slug, call.issue.pull_request)
         if command and (len(parts) == 1 or command.name in ("stop", "plan")):
             return command
@@ -76,7 +78,8 @@ async def _obey(bot: Bot, request: Request, command: Command) -> None:
         if not await stop(bot, call.place, "command", call.sender, call.at, call.key):
             await call.reply(bot, "not_running")
         return None
-    has_room, last_stop = await bot.database.write(lambda c: (_has_room(c, call), stopped_at(c, call.place)))
+    subjects = [call.place.alias(), *([request.session.id] if request.session else [])]
+    has_room, last_stop = await bot.database.write(lambda c: (_has_room(c, call), stopped_at(c, *subjects)))
     if not has_room:
         return await call.answer(bot, post("reply", kind="too_many"), key=f"too-many:{time.time() // 3600}")
     await call.react(bot)

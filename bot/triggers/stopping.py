@@ -23,29 +23,30 @@ REASONS = {
 
 async def stop(bot: Bot, place: Place, action: str, sender: User, at: float, key: str = "") -> bool:
     """Returns whether there was anything to stop."""
-    reason, stopped, is_merge = REASONS[action].format(who=sender.login, number=place.number), False, False
-    for session in await place.sessions(bot):
-        if at < session.state.requested_at:
+    reason, stopped = REASONS[action].format(who=sender.login, number=place.number), False
+    sessions = await place.sessions(bot)
+    subjects = [] if sessions else [place.alias()]
+    for session in sessions:
+        is_overtaken = at < session.state.requested_at
+        if is_overtaken or (action == "closed" and await _was_merged(bot, session, place)):
             continue
-        if action == "closed" and await _was_merged(bot, session, place):
-            is_merge = True
-        else:
-            stopped |= await interrupt(bot, session, reason, key=key or f"{action}:{place.number}:{at}")
-    if not is_merge:
-        await bot.database.write(lambda c: _remember(c, place, at))
+        stopped |= await interrupt(bot, session, reason, key=key or f"{action}:{place.number}:{at}")
+        subjects += [session.id, place.alias()]  # its issue and its pull request are two places
+    await bot.database.write(lambda c: _remember(c, subjects, at))
     return stopped
 
 
-def stopped_at(connection: Connection, place: Place) -> float:
+def stopped_at(connection: Connection, *subjects: str) -> float:
     """A request that waits to be tried again, or is delivered late, can be overtaken by its own stop."""
-    return float(facts.get(connection, f"stopped/{place.alias()}") or 0)
+    return max(float(facts.get(connection, f"stopped/{each}") or 0) for each in subjects)
 
 
-def _remember(connection: Connection, place: Place, at: float) -> None:
+def _remember(connection: Connection, subjects: list[str], at: float) -> None:
     name, moment = schema.facts.c.name, schema.facts.c.value
     too_old = moment < str(time.time() - STALE_SECONDS)  # as text: other facts are not numbers
     connection.execute(delete(schema.facts).where(name.startswith("stopped/"), too_old))
-    facts.put(connection, f"stopped/{place.alias()}", str(max(at, stopped_at(connection, place))))
+    for each in sorted(subjects):
+        facts.put(connection, f"stopped/{each}", str(max(at, stopped_at(connection, each))))
 
 
 async def interrupt(bot: Bot, session: Session, reason: str, key: str | None = None) -> bool:

@@ -175,6 +175,15 @@ async def test_a_plan_asked_for_in_a_review_with_notes_pushes_nothing(world):
     assert "Why?" in world.model.requests[-1].text and "Deal with every note" not in world.model.requests[-1].text
 
 
+async def test_a_note_about_something_named_plan_is_no_command(world):
+    issue = await world.work(*MAIN_JOB, commit("echo x > x"), bash("git push -q"), say("Done."))
+
+    await world.maintainer.review(2, notes=[NOTE | {"body": "@cowhand `plan` can be None here"}])
+    await world.rested(issue, turns=2)
+
+    assert len(await world.events(issue, e.Pushed)) == 2
+
+
 async def test_a_stop_in_a_notes_thread_stops(world):
     issue = await world.work(*MAIN_JOB, bash("sleep 600"), say("Went on."))
     await world.maintainer.review(2, notes=[NOTE])

@@ -14,7 +14,7 @@ from cowhand.testing.people import until
 from tests.deployments import InProcess
 from tests.stories.test_lost_sandboxes import destroy_sandboxes
 from tests.stories.test_triggers import next_second
-from tests.world import commit
+from tests.world import MAIN_JOB, commit
 from worker.hands.shell import ShellHand
 from worker.workspace.workspace import Workspace
 
@@ -133,16 +133,33 @@ async def test_work_that_dies_with_its_sandbox_at_the_end_of_a_turn_is_reported(
     assert "could not be kept: the sandbox died" in (await world.results(issue))[0]
 
 
+async def undelivered(world, number, words):
+    world.github.delivery_fault = lambda delivery: "drop"
+    await world.maintainer.comment(number, words)
+    await world.github.settled()
+    world.github.delivery_fault = lambda delivery: None
+    await next_second()
+    return [each for each in world.github.deliveries if each.event == "issue_comment"][-1]
+
+
+async def test_a_stop_on_the_issue_overtakes_a_request_on_its_pull_request(start):
+    world = await start(catch_up_seconds=3600)
+    issue = await world.work(*MAIN_JOB)
+    late = await undelivered(world, 2, "@cowhand add more")
+    await world.tell(issue, "/cowhand stop")
+
+    webhooks.send(world.github, late)
+
+    await world.status(2, "stopped or closed before your request")
+    assert len(await world.events(issue, e.UserMessage)) == 1
+
+
 @pytest.mark.parametrize("how", ["command", "closing"])
 async def test_a_request_that_its_stop_overtook_is_not_started(start, how):
     world = await start(catch_up_seconds=3600)
     issue = await world.maintainer.open_issue("Wrong", "It should be 42.")
     await world.quiet()
-    world.github.delivery_fault = lambda delivery: "drop"
-    await world.maintainer.comment(issue, "@cowhand fix it")
-    await world.github.settled()
-    late, world.github.delivery_fault = world.github.deliveries[-1], lambda delivery: None
-    await next_second()
+    late = await undelivered(world, issue, "@cowhand fix it")
     if how == "command":
         await world.maintainer.comment(issue, "/cowhand stop")
     else:
@@ -174,3 +191,19 @@ async def test_a_review_that_was_a_draft_during_one_request_is_read_with_the_nex
     _, second, third = [each.text for each in await world.events(1, e.UserMessage)]
     assert "Too blunt." in second and "Why one?" in second and "is this right?" not in second
     assert "Too blunt." not in third and "Why one?" not in third
+
+
+async def test_a_request_in_a_review_brings_those_submitted_while_it_was_a_draft(world):
+    world.repo.permissions["colleague"] = "write"
+    note = {"path": "app.py", "line": 2}
+    await world.push("topic", {"app.py": "def answer():\n    return 1\n"})
+    await world.maintainer.post("pulls", title="Topic", head="topic", base="main")
+    draft = await world.maintainer.post("pulls/1/reviews", comments=[note | {"body": "Rename it."}])
+    await world.person("colleague").review(1, "Too blunt.", notes=[note | {"body": "Why one?"}])
+    await next_second()
+
+    await world.maintainer.post(f"pulls/1/reviews/{draft['id']}/events", event="COMMENT", body="@cowhand fix both")
+    await world.rested(1)
+
+    (request,) = await world.events(1, e.UserMessage)
+    assert all(words in request.text for words in ("Rename it.", "Too blunt.", "Why one?"))
