@@ -61,11 +61,11 @@ class Model:
     )
     async def _attempt(self, session: LeasedSession, context: Context, request: e.Json) -> e.AgentMessage:
         price = price_of(request["model"], session.settings)
+        await session.check_budget()
         # One commit can let hundreds of sessions go on at once. Their requests start one by one, with
-        # everything else getting a turn in between.
+        # everything else getting a turn in between. Any wait after this would bunch them up again.
         async with self._turnstile:
             await asyncio.sleep(0)
-        await session.check_budget()
         arrival = Arrival(context.tokens)
 
         def bill() -> dict[str, Any]:
