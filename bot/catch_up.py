@@ -3,12 +3,12 @@
 import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from datetime import datetime
 
 from pydantic import ValidationError
 
 from bot.github.client import Client
 from bot.github.errors import Refused
+from bot.github.payloads import timestamp
 from bot.jobs import Attempt, Job
 from bot.runtime import Bot
 from bot.webhook import accept, is_wanted
@@ -35,7 +35,7 @@ class CatchUp(Job, kind="catch-up"):
         handled: dict[str, float] = attempt.result.get("handled", {})
         arrived, missed = set(handled), {}
         async for delivery in _deliveries(api):
-            if datetime.fromisoformat(delivery["delivered_at"]).timestamp() < horizon:
+            if timestamp(delivery["delivered_at"]) < horizon:
                 break
             if 200 <= delivery["status_code"] < 300:
                 arrived.add(delivery["guid"])

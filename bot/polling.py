@@ -5,13 +5,13 @@ both ways runs once. Every address asked is a stable one, since an answer of 304
 """
 
 import time
-from datetime import datetime
 
 from sqlalchemy import select
 
 from bot.github import payloads
 from bot.github.app import Repo
 from bot.github.errors import Refused
+from bot.github.payloads import timestamp
 from bot.jobs import Attempt, Job
 from bot.pulls import look_again, watchers
 from bot.runtime import Bot
@@ -31,10 +31,6 @@ REQUESTS_A_MINUTE = 400  # GitHub's secondary limit is 900
 REQUESTS_A_WATCH = 5
 RESERVE = 0.25  # of the hourly limit, kept for the work itself
 THREAD_EVENTS = ("labeled", "unlabeled", "closed", "reopened", "ready_for_review")
-
-
-def _seconds(moment: str | None) -> float:
-    return datetime.fromisoformat(moment).timestamp() if moment else 0
 
 
 class Poll(Job, kind="poll"):
@@ -92,13 +88,13 @@ class Look:
         """Returns the time from which the next round has to look."""
         threads = []
         async for thread in self.repo.each("issues", state="all", sort="updated", direction="desc"):
-            if _seconds(thread["updated_at"]) < cursor:
+            if timestamp(thread["updated_at"]) < cursor:
                 break
             threads.append(thread)
         for thread in reversed(threads):
             self._changed.add(thread["number"])
             await self._at_thread(thread, cursor)
-        newest = _seconds(threads[0]["updated_at"]) if threads else cursor
+        newest = timestamp(threads[0]["updated_at"]) if threads else cursor
         # Once the newest change is well in the past, nothing more can turn up with its time.
         return max(cursor, newest + 1 if newest < time.time() - 60 and threads else newest - OVERLAP)
 
@@ -115,25 +111,25 @@ class Look:
         has_session = bool(await Place(self.repo.installation, self.repo.id, number).sessions(self.bot))
         acts: list[tuple[str, str, str, Json]] = []  # when, the act's own name, the event, the payload
 
-        if _seconds(thread["created_at"]) >= since:
+        if timestamp(thread["created_at"]) >= since:
             acts.append((thread["created_at"], "opened", "issues", {"action": "opened", "sender": thread["user"]}))
         if might_call_bot(thread["body"] or "", slug):
             edit = (await self.repo.query(LAST_EDIT, number=number))["repository"]["issueOrPullRequest"]
-            if _seconds(edit["lastEditedAt"]) >= since:
+            if timestamp(edit["lastEditedAt"]) >= since:
                 acts.append((edit["lastEditedAt"], f"edited/{edit['lastEditedAt']}", "issues", _edited(_user(edit))))
         for event in await self._list(f"issues/{number}/events"):
-            if event["event"] in THREAD_EVENTS and _seconds(event["created_at"]) >= since:
+            if event["event"] in THREAD_EVENTS and timestamp(event["created_at"]) >= since:
                 payload = {"action": event["event"], "sender": event["actor"], "label": event.get("label")}
                 acts.append((event["created_at"], f"event/{event['id']}", "issues", payload))
         for comment in await self._list(f"issues/{number}/comments") if thread["comments"] else []:
-            is_new = _seconds(comment["created_at"]) >= since
+            is_new = timestamp(comment["created_at"]) >= since
             is_wanted = (is_new and has_session) or might_call_bot(comment["body"] or "", slug)
-            if is_wanted and _seconds(comment["updated_at"]) >= since:
+            if is_wanted and timestamp(comment["updated_at"]) >= since:
                 payload = {"action": "created", "sender": comment["user"]} if is_new else _edited(comment["user"])
                 name = f"comment/{comment['id']}/{comment['updated_at']}"
                 acts.append((comment["updated_at"], name, "issue_comment", payload | {"comment": comment}))
         for review in await self._list(f"pulls/{number}/reviews") if "pull_request" in thread else []:
-            if _seconds(review.get("submitted_at")) >= since:
+            if timestamp(review.get("submitted_at")) >= since:
                 payload = {"action": "submitted", "sender": review["user"], "review": review}
                 acts.append((review["submitted_at"], f"review/{review['id']}", "pull_request_review", payload))
 
@@ -150,7 +146,7 @@ class Look:
         if await self.bot.database.read(lambda c: c.scalar(select(jobs.c.key).filter_by(key=f"delivery/{guid}"))):
             return
         # A webhook has the thread as it was at the moment of the act. A list has it as it is now.
-        issue = await as_it_stood(self.repo, payloads.Issue(**thread), _seconds(moment))
+        issue = await as_it_stood(self.repo, payloads.Issue(**thread), timestamp(moment))
         subject = {"issue": issue.model_dump(mode="json") | {"updated_at": moment}}
         if issue.pull_request and event != "issue_comment":
             pull = await self.repo.get(f"pulls/{issue.number}")

@@ -9,6 +9,7 @@ from cronsim import CronSim
 from bot.github import payloads
 from bot.github.app import Repo
 from bot.github.errors import Refused
+from bot.github.payloads import timestamp
 from bot.jobs import Attempt, Job
 from bot.outbox import Write, marked, marker
 from bot.repository_files import read_config
@@ -79,6 +80,6 @@ class OpenOwnIssue(Write, kind="own-issue"):
         async for issue in repo.each("issues", state="all", creator=login):
             if issue["user"]["login"] == login and (issue["body"] or "").endswith(marker(key)):
                 return dict(issue)
-            if datetime.fromisoformat(issue["created_at"]).timestamp() < time.time() - 2 * LATEST_START:
+            if timestamp(issue["created_at"]) < time.time() - 2 * LATEST_START:
                 break
         return None

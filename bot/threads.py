@@ -3,11 +3,10 @@
 import asyncio
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
 
 from bot.access import writers_among
 from bot.github.app import Repo
-from bot.github.payloads import Comment, Issue, User
+from bot.github.payloads import Comment, Issue, User, timestamp
 from bot.prompts import prompt
 from bot.text.aside import parsed
 from bot.text.hidden import visible
@@ -141,17 +140,14 @@ class Thread:
 async def as_it_stood(repo: Repo, issue: Issue, at: float) -> Issue:
     """Withholds a title or description that an outsider may have changed since a writer looked."""
 
-    def is_later(moment: str | None) -> bool:
-        return moment is not None and datetime.fromisoformat(moment).timestamp() >= at
-
     if issue.updated_at.timestamp() < at or await writers_among(repo, [issue.user]):
         return issue
     edits = (await repo.query(LAST_EDIT, number=issue.number))["repository"]["issueOrPullRequest"]
     history = await repo.all(f"issues/{issue.number}/events")
     is_newer = issue.created_at.timestamp() > at
     changed = {
-        "title": any(each["event"] == "renamed" and is_later(each["created_at"]) for each in history),
-        "body": is_later(edits["lastEditedAt"]),
+        "title": any(each["event"] == "renamed" and timestamp(each["created_at"]) >= at for each in history),
+        "body": timestamp(edits["lastEditedAt"]) >= at,
     }
     return issue.model_copy(update={part: WITHHELD for part, was in changed.items() if was or is_newer})
 

@@ -6,7 +6,6 @@ A look fetches the facts, makes a plan, and stores the plan in one transaction, 
 import hashlib
 import time
 from dataclasses import dataclass, field
-from datetime import datetime
 from typing import Literal
 
 from sqlalchemy import Connection
@@ -16,6 +15,7 @@ from bot.access import writers_among
 from bot.checks import Result, log_of, results_for
 from bot.github import payloads
 from bot.github.app import Repo
+from bot.github.payloads import timestamp
 from bot.jobs import Attempt, Job, Later
 from bot.outbox import Comment, Write
 from bot.posts import post
@@ -94,7 +94,7 @@ class Planner:
         if not is_resting(self.state) or not (pull.own or is_our_commit):  # its author has taken it back
             return Plan(pull)
 
-        pushed_at = push.time if is_our_commit else datetime.fromisoformat(self.found["updated_at"]).timestamp()
+        pushed_at = push.time if is_our_commit else timestamp(self.found["updated_at"])
         age = time.time() - pushed_at
         grace_left = self.bot.settings.checks_grace_seconds - age
         match next_step(self.found["mergeable"] is False, pull.checks, grace_left):
@@ -169,7 +169,7 @@ class Planner:
         comparison = may_be_late and await self.repo.find(f"compare/{pull.head}...{push.commit}")
         if not comparison or not comparison["ahead_by"]:
             return Plan(pull)
-        merged_at = datetime.fromisoformat(self.found["merged_at"]).timestamp()
+        merged_at = timestamp(self.found["merged_at"])
         if comparison["behind_by"] and push.time < merged_at:  # a person rebased the branch, and merged that
             return Plan(pull)
         body = f"These commits were pushed after #{pull.number} was merged."

@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from datetime import datetime
 
 from aiohttp import web
 from pydantic import BaseModel
@@ -11,6 +10,7 @@ from bot.gateway.door import guarded
 from bot.gateway.git import PLAIN_DIFF
 from bot.github import payloads
 from bot.github.errors import Refused
+from bot.github.payloads import timestamp
 from bot.jobs import Job
 from bot.pulls import OpenPull
 from bot.reviews import PostReview, ReplyInThread, sort_notes
@@ -115,7 +115,7 @@ async def _check_quota(bot: Bot, session: Session, first_note: int) -> None:
 
 
 def _came_after(push: e.Push | None, note: e.Json) -> bool:
-    written = datetime.fromisoformat(note["created_at"]).timestamp()
+    written = timestamp(note["created_at"])
     return push is not None and push.commit != note["original_commit_id"] and push.time >= written
 
 

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
-from datetime import datetime
 from functools import partial
 from typing import Any, Literal, TypeVar
 from urllib.parse import quote, urlencode, urlsplit
@@ -16,6 +15,7 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from bot.github.client import PAGE, Answers, Client, Limit
 from bot.github.errors import Refused
+from bot.github.payloads import timestamp
 from bot.github.tokens import Token
 from cowhand.errors import Misconfigured
 from cowhand.events import Author
@@ -108,7 +108,7 @@ class GitHubApp:
         if permissions := PERMISSIONS[purpose]:
             request["permissions"] = permissions
         answer = await self.api.post(f"/app/installations/{installation}/access_tokens", data=request)
-        expires = datetime.fromisoformat(answer["expires_at"]).timestamp() - SPARE_SECONDS
+        expires = timestamp(answer["expires_at"]) - SPARE_SECONDS
         return Token(answer["token"], expires, (answer.get("repositories") or [{}])[0], minted=time.time())
 
     async def _sign(self, was_refused: bool) -> Token:

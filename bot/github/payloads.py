@@ -9,6 +9,11 @@ GHOST = {"login": "ghost", "type": "User"}
 Text = Annotated[str, BeforeValidator(lambda value: value or "")]
 
 
+def timestamp(moment: str | None) -> float:
+    """What never happened counts as long ago."""
+    return datetime.fromisoformat(moment).timestamp() if moment else 0
+
+
 class Identified(BaseModel):
     id: int
 

@@ -4,12 +4,12 @@ import asyncio
 import re
 import time
 from collections.abc import Awaitable, Callable
-from datetime import datetime
 
 from sqlalchemy import Connection, select
 
 from bot.access import may_instruct, was_lately_refused
 from bot.github.errors import Refused
+from bot.github.payloads import timestamp
 from bot.mirror.mirror import comment_key, current_report, status_text
 from bot.outbox import take_turn
 from bot.posts import post
@@ -165,4 +165,4 @@ async def _was_shown(bot: Bot, session: Session, at: float) -> bool:
     posted = await bot.jobs.wait_for(key, 5)
     if not posted or "error" in posted or "updated_at" not in posted:
         return False
-    return datetime.fromisoformat(posted["updated_at"]).timestamp() <= at
+    return timestamp(posted["updated_at"]) <= at

@@ -1,7 +1,6 @@
 """Turns a writer's call into a message in the thread's session, which it creates if there is none."""
 
 import asyncio
-from datetime import datetime
 from typing import Any
 
 from sqlalchemy import Connection
@@ -9,7 +8,7 @@ from sqlalchemy import Connection
 from bot import granting
 from bot.access import writers_among
 from bot.github.app import Repo
-from bot.github.payloads import Repository, User
+from bot.github.payloads import Repository, User, timestamp
 from bot.images import fetch_images
 from bot.prompts import prompt
 from bot.pulls import describe_pull, track
@@ -101,7 +100,7 @@ class Request:
         pushed_at = (pull["head"]["repo"] or {}).get("pushed_at")
         if self.call.commit or not pushed_at or not granting.is_from_a_fork(pull):
             return False
-        return datetime.fromisoformat(pushed_at).timestamp() > self.call.at
+        return timestamp(pushed_at) > self.call.at
 
     async def _configure(self, files: RepositoryFiles, pull: e.Json | None) -> e.SessionConfigured:
         repo, call = self.home, self.call
