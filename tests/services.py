@@ -18,6 +18,8 @@ import docker
 import psycopg
 import pytest
 
+from worker.sandbox import bubblewrap
+
 TEST_IMAGE = "cowhand-test-base"
 
 
@@ -54,6 +56,12 @@ def need_sandbox(provider):
         missing(f"A Docker engine with the image {TEST_IMAGE}")
     if provider == "bubblewrap" and not shutil.which("bwrap"):
         missing("bubblewrap")
+
+
+def remove_sandboxes(home):
+    """Bubblewrap's, which outlive the process that started them."""
+    for directory in Path(home).glob("sandboxes/*/sandboxes/*"):
+        bubblewrap.remove(directory)
 
 
 class Server:

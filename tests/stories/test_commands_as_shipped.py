@@ -16,7 +16,7 @@ from gidgethub.aiohttp import GitHubAPI
 
 from cowhand.testing import story
 from cowhand.testing.people import until
-from tests.services import free_port, need_sandbox
+from tests.services import free_port, need_sandbox, remove_sandboxes
 from tests.world import git, run
 
 ROOT = Path(__file__).parents[2]
@@ -115,6 +115,7 @@ async def test_people_played_through_the_standin_drive_a_real_cowhand_up(env, tm
                 issues, data={"title": story.TITLE, "body": story.BODY, "labels": ["cowhand"]}
             )
             (pull,) = await until(lambda: people["maintainer"].getitem("/repos/acme/widgets/pulls"), 120)
+    remove_sandboxes(env["COWHAND_HOME"])
 
     assert pull["head"]["ref"] == "cowhand/2-split-bills-lose-cents" and pull["user"]["login"] == "cowhand[bot]"
     code, sessions = await run(*COWHAND, "sessions", env=env)

@@ -17,9 +17,8 @@ from cowhand import events as e
 from cowhand.testing.model import bash, call, say
 from cowhand.testing.people import until
 from tests.deployments import Process
-from tests.services import missing
+from tests.services import missing, remove_sandboxes
 from tests.world import FILES, run
-from worker.service import first_working_provider
 
 CONFIG = {".github/cowhand.yml": "hands: [vpc]\nnetwork: ['127.0.0.2:8000']\n"}
 
@@ -41,10 +40,7 @@ async def running_hand(world, urls, namespace=None, **settings):
         yield hand
     finally:
         await hand.stop()
-        for directory in home.glob("sandboxes/*"):
-            provider = await first_working_provider(world.settings(home=home), directory.name, "bubblewrap")
-            for handle in await provider.sandboxes():
-                await provider.destroy(handle)
+        remove_sandboxes(home)
 
 
 @pytest.fixture
