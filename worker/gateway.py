@@ -2,6 +2,8 @@
 
 import asyncio
 import random
+from collections.abc import Iterator
+from itertools import cycle
 from typing import Any
 
 import aiohttp
@@ -46,7 +48,11 @@ class Gateway:
         )
 
     def url(self, path: str) -> URL:
-        return URL(random.choice(self.urls) + path, encoded=True)
+        return next(self.in_turn(path))
+
+    def in_turn(self, path: str) -> Iterator[URL]:
+        """At each bot, in an order of its own, round and round."""
+        return (URL(base + path, encoded=True) for base in cycle(random.sample(self.urls, len(self.urls))))
 
     async def ask(self, lease: Lease, path: str, body: object = None, *, repeatable: bool = True) -> Any:
         """A request that is not `repeatable` is tried again only if it cannot have arrived."""

@@ -3,12 +3,13 @@
 import asyncio
 import json
 import socket
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, TypeVar
 
 import aiohttp
 from pydantic import TypeAdapter, ValidationError
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, wait_exponential
+from yarl import URL
 
 from cowhand.config import valid_host_pattern
 from worker.egress import Policy
@@ -84,15 +85,15 @@ class RemoteProvider:
             stop=stop_after_delay(seconds),
             reraise=True,
         )
+        urls = self._session.runtime.gateway.in_turn(f"/hands/{self._hand}/line")  # only some bots may have the hand
         try:
-            return await retrying(self._once, json.dumps({"operation": operation, **arguments}))
+            return await retrying(self._once, urls, json.dumps({"operation": operation, **arguments}))
         except BROKEN as error:
             raise SandboxError(f"The hand {self._hand} is not connected.") from error
 
-    async def _once(self, request: str) -> tuple[Line, object]:
-        gateway = self._session.runtime.gateway
+    async def _once(self, urls: Iterator[URL], request: str) -> tuple[Line, object]:
         try:
-            line = await dial(gateway.http, str(gateway.url(f"/hands/{self._hand}/line")), self._session.lease.token)
+            line = await dial(self._session.runtime.gateway.http, str(next(urls)), self._session.lease.token)
         except aiohttp.WSServerHandshakeError as error:
             if error.status == 400:
                 raise SandboxError(f"This session is no longer granted the hand {self._hand}.") from error
