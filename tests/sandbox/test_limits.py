@@ -31,7 +31,9 @@ async def test_disk(site):
     link = await site.start(disk_mb=8)
     one_file = await link.run("head -c 20M /dev/zero > big")
     assert one_file.out_of_disk and await sh(link, "stat -c %s big; rm big") == f"{8 << 20}\n"
-    many = await link.run("for i in $(seq 8); do head -c 5M /dev/zero > /tmp/f$i; done; sleep 20")
+    # What other tests delete can hide this until the next periodic walk.
+    many = await link.run("for i in $(seq 8); do head -c 5M /dev/zero > /tmp/f$i; done; sleep 200", timeout=210)
     assert (many.out_of_disk, many.exit_code) == (True, 137)
-    tidying = await link.run("sleep 0.15; rm /tmp/f*; head -c 2M /dev/zero > fine")
-    assert (tidying.out_of_disk, tidying.exit_code) == (False, 0)
+    for script in ("sleep 0.15; rm /tmp/f*", "head -c 2M /dev/zero > fine"):
+        tidying = await link.run(script)
+        assert (tidying.out_of_disk, tidying.exit_code) == (False, 0)

@@ -533,6 +533,7 @@ class Limits:
         self.measuring = asyncio.Lock()
         self.started = time.time()
         self.disk_used = self.disk_growth = 0
+        self.disk_tolerated = self.disk  # more after a breach, so that a command that only tidies up may run
         self.disk_free = self.free_space()
         self.next_walk = time.monotonic() + WALK_SECONDS
         self.cgroup_events: int | None = None
@@ -591,14 +592,18 @@ class Limits:
         if not due and self.disk_growth <= max(self.disk - self.disk_used, MB):
             return
         async with self.measuring:
-            before, growth, began = self.disk_used, self.disk_growth, time.monotonic()
-            self.disk_used = await asyncio.get_running_loop().run_in_executor(None, self.written)
+            loop, growth, began = asyncio.get_running_loop(), self.disk_growth, time.monotonic()
+            self.disk_used = await loop.run_in_executor(None, self.written)
             self.next_walk = began + max(WALK_SECONDS, 200 * (time.monotonic() - began))
             self.disk_growth -= min(growth, self.disk_growth)
-            if self.disk_used > max(self.disk, before):  # a command that only tidies up may run
-                self.counts["disk"] += 1
-                for session in {process.session for process in processes()}:
-                    kill_session(session)
+            if self.disk_used <= self.disk_tolerated:
+                self.disk_tolerated = max(self.disk, min(self.disk_tolerated, self.disk_used + MB))
+                return
+            self.counts["disk"] += 1
+            for session in {process.session for process in processes()}:
+                kill_session(session)
+            # They wrote on during the walk, and a last write may still land.
+            self.disk_tolerated = max(self.disk_used, await loop.run_in_executor(None, self.written)) + MB
 
 
 # Commands
