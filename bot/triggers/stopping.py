@@ -9,7 +9,7 @@ from bot.runtime import Bot
 from bot.triggers.call import Place
 from cowhand import events as e
 from cowhand import facts, schema
-from cowhand.log import Session
+from cowhand.log import Session, append, read_session
 
 STALE_SECONDS = 2 * 86400  # an older request is not started anyway
 REASONS = {
@@ -51,12 +51,20 @@ def _remember(connection: Connection, subjects: list[str], at: float) -> None:
 
 async def interrupt(bot: Bot, session: Session, reason: str, key: str | None = None) -> bool:
     """A session that only waits is stopped too, so that no check or stray comment wakes it."""
-    state = session.state
-    is_waiting = state.question or any(pull.state in ("draft", "ready") for pull in state.pulls.values())
-    if state.status == "idle" and (state.stop_reason == "stopped" or not is_waiting):
-        return False
-    await bot.log.emit_event(session.id, e.UserInterrupt(reason=reason), key=key)
-    return True
+    event = e.UserInterrupt(reason=reason)
+
+    def write(connection: Connection) -> bool:
+        state = read_session(connection, session.id, lock=True).state  # one act can bring several deliveries
+        is_waiting = state.question or any(pull.state in ("draft", "ready") for pull in state.pulls.values())
+        if state.status == "idle" and (state.stop_reason == "stopped" or not is_waiting):
+            return False
+        append(connection, session.id, [event], key=key)
+        return True
+
+    is_stopped = await bot.database.write(write)
+    if event.position:  # unless its key was there already
+        await bot.log.announce(session.id, [event])
+    return is_stopped
 
 
 async def _was_merged(bot: Bot, session: Session, place: Place) -> bool:
