@@ -11,6 +11,8 @@ from unittest import mock
 
 from sqlalchemy import func, select
 
+from bot.jobs import KINDS
+from bot.outbox import Write
 from cowhand import events as e
 from cowhand.cli.support import open_log
 from cowhand.schema import jobs, sessions
@@ -28,6 +30,8 @@ from worker.workspace.fleet import Fleet
 FILES = {"README.md": "# Widgets\n", "app.py": "def answer():\n    return 41\n"}
 DEFAULTS = {"checks_grace_seconds": 0.3, "waiting_sandboxes": 0, "poll_seconds": 3600}
 MODEL_SAMPLE = 10
+WRITES = [kind for kind, job in KINDS.items() if issubclass(job, Write)]
+LONGEST_TURN = 2  # once its burst is spent, the outbox puts an urgent write off by up to 1.5 s
 IDENTITY = ("-c", "user.name=maintainer", "-c", "user.email=maintainer@example.com")
 
 
@@ -137,18 +141,20 @@ class World:
         return await self.session(number, **where)
 
     async def quiet(self, seconds=90):
-        """Waits until no delivery, session or job is under way or due within a second."""
+        """Waits until no delivery, session or job is under way or due within a second, and no write awaits its turn."""
 
         def busy(connection):
-            soon = time.time() + 1
-            awake = (sessions.c.wake_at < soon) | (sessions.c.mirrored < sessions.c.position)
-            due = (jobs.c.due_at < soon) | (jobs.c.lease_until > 0)
+            now = time.time()
+            awake = (sessions.c.wake_at < now + 1) | (sessions.c.mirrored < sessions.c.position)
+            paced = jobs.c.kind.in_(WRITES) & (jobs.c.due_at < now + LONGEST_TURN)
+            due = (jobs.c.due_at < now + 1) | (jobs.c.lease_until > 0) | paced
             counts = [select(func.count()).where(each).scalar_subquery() for each in (awake, due)]
             return sum(connection.execute(select(*counts)).one())
 
         async def is_quiet():
             await self.github.settled()
-            return not await self.log.database.read(busy) and not self.github.sending
+            sent = self.github.attempts_started
+            return not await self.log.database.read(busy) and self.github.attempts_started == sent
 
         await until(is_quiet, seconds)
 
