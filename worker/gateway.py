@@ -47,9 +47,6 @@ class Gateway:
             skip_auto_headers=["Accept-Encoding"],
         )
 
-    def url(self, path: str) -> URL:
-        return next(self.in_turn(path))
-
     def in_turn(self, path: str) -> Iterator[URL]:
         """At each bot, in an order of its own, round and round."""
         return (URL(base + path, encoded=True) for base in cycle(random.sample(self.urls, len(self.urls))))
@@ -59,7 +56,7 @@ class Gateway:
         failures = (aiohttp.ClientError, TimeoutError, Unavailable)
         retrying = _retrying(*failures) if repeatable else _retrying(aiohttp.ClientConnectorError)
         try:
-            return await retrying(self._post, lease, path, body)
+            return await retrying(self._post, lease, self.in_turn(path), body)
         except Unavailable as error:
             raise ToolError(f"{error} Try again in a little while.") from error
         except aiohttp.ClientConnectorError as error:
@@ -70,8 +67,8 @@ class Gateway:
             record_error("gateway", error)
             raise ToolError("Outcome unknown: the gateway stopped answering during this call.") from error
 
-    async def _post(self, lease: Lease, path: str, body: object) -> Any:
-        async with self.http.post(self.url(path), json=body, headers=_authorization(lease)) as response:
+    async def _post(self, lease: Lease, urls: Iterator[URL], body: object) -> Any:
+        async with self.http.post(next(urls), json=body, headers=_authorization(lease)) as response:
             if response.status == 401:
                 raise LeaseLost
             if response.status >= 500:
@@ -88,10 +85,11 @@ class Gateway:
         # twice is harmless: the gateway sees that the branch is there already.
         is_small = not request.body_exists or (request.content_length or BUFFERED_BYTES) < BUFFERED_BYTES
         body = await request.content.read() if is_small else request.content
+        urls = self.in_turn(path)
 
         async def send() -> aiohttp.ClientResponse:
             answer = await self.http.request(
-                request.method, self.url(path), headers=headers, data=body or None, allow_redirects=False
+                request.method, next(urls), headers=headers, data=body or None, allow_redirects=False
             )
             # A lease that has only lapsed is about to be renewed, and one that is lost ends this request.
             if is_small and answer.status in (401, 503):
