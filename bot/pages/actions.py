@@ -1,6 +1,7 @@
 """Send, stop and approve: the events that a comment on GitHub would append."""
 
 import re
+import time
 
 from aiohttp import web
 from sqlalchemy import Connection
@@ -9,7 +10,7 @@ from bot import steering
 from bot.pages.render import Problem, redirect
 from bot.pages.visit import Routes, Visit
 from bot.prompts import prompt
-from bot.triggers.stopping import interrupt
+from bot.triggers.stopping import interrupt, remember_stop
 from cowhand import events as e
 from cowhand.log import Session, append, read_session
 from cowhand.state import State
@@ -55,6 +56,8 @@ async def stop(visit: Visit) -> web.Response:
     session = await _steered(visit)
     if not await interrupt(visit.bot, session, f"{visit.viewer.name} asked"):
         raise Problem(409, "Nothing is running.")
+    at = time.time() // 1  # GitHub counts whole seconds, and a request made later in this one must stand
+    await visit.bot.database.write(lambda c: remember_stop(c, [session.id], at))
     return _done(visit, session)
 
 

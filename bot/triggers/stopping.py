@@ -32,7 +32,7 @@ async def stop(bot: Bot, place: Place, action: str, sender: User, at: float, key
             continue
         stopped |= await interrupt(bot, session, reason, key=key or f"{action}:{place.number}:{at}")
         subjects += [session.id, place.alias()]  # its issue and its pull request are two places
-    await bot.database.write(lambda c: _remember(c, subjects, at))
+    await bot.database.write(lambda c: remember_stop(c, subjects, at))
     return stopped
 
 
@@ -41,7 +41,7 @@ def stopped_at(connection: Connection, *subjects: str) -> float:
     return max(float(facts.get(connection, f"stopped/{each}") or 0) for each in subjects)
 
 
-def _remember(connection: Connection, subjects: list[str], at: float) -> None:
+def remember_stop(connection: Connection, subjects: list[str], at: float) -> None:
     name, moment = schema.facts.c.name, schema.facts.c.value
     too_old = moment < str(time.time() - STALE_SECONDS)  # as text: other facts are not numbers
     connection.execute(delete(schema.facts).where(name.startswith("stopped/"), too_old))
