@@ -33,7 +33,9 @@ async def test_a_backup_taken_under_load_restores_on_an_empty_home_and_its_sessi
 
     world.model.script = script
     issues = [await world.maintainer.open_issue(f"Task {n}", labels=["cowhand"]) for n in range(3)]
-    await until(lambda: sum(each.step == 5 for each in world.model.requests) == 3)
+    await until(lambda: sum(each.step == 5 for each in world.model.requests) >= 3)
+    saved = select(schema.checkpoints.c.session_id).distinct()  # in the background, whatever step the model is at
+    await until(lambda: world.log.database.read(lambda c: len(c.scalars(saved).all()) == 3))
     await world.cli("vault", "list")
 
     code, output = await world.cli("backup", tmp_path / "backup.tar.gz")

@@ -146,9 +146,15 @@ async def test_a_crash_after_each_event_loses_and_repeats_nothing(start, tmp_pat
     )
     issue = await world.maintainer.open_issue("Count", "To four.", ["cowhand"])
     await until(partial(world.session, issue))
+
+    def crashes():
+        return set(map(int, re.findall(r"crashed after (\d+)", worker.output.read_text())))
+
     await worker.start()
     try:
         session = await world.rested(issue, seconds=200)
+        (idle,) = await world.events(issue, e.StatusIdle)
+        await until(lambda: max(crashes()) >= idle.position)  # by then the bot may have logged its next look
     finally:
         os.killpg(worker.process.pid, signal.SIGKILL)
         await worker.process.wait()
@@ -158,7 +164,7 @@ async def test_a_crash_after_each_event_loses_and_repeats_nothing(start, tmp_pat
     running, *later = [each for each in ends if each.position > 3]
     wanted = {running.position} | {each.position for each in later if not isinstance(each, e.StatusRunning)}
     wanted -= {each.position for each in later if isinstance(each, e.PullChanged)}  # the bot's, at its own pace
-    assert wanted <= set(map(int, re.findall(r"crashed after (\d+)", worker.output.read_text())))
+    assert wanted - {idle.position} <= crashes()
     assert len(wanted) >= 14
     assert world.model.refusals == [] and [request.step for request in world.model.requests] == [0, 1, 2, 3, 4]
     assert [each.is_error for each in await world.events(issue, e.ToolResult)] == [False] * 5

@@ -61,6 +61,7 @@ async def test_a_parent_killed_while_three_children_work_still_opens_one_right_p
     issue = await world.maintainer.open_issue("Three parts", "Do them.", labels=["cowhand"])
 
     await until(lambda: sum("task:" in each.text and each.step > 0 for each in world.model.requests) >= 4)
+    await until(lambda: world.events(issue, e.StatusRescheduled))
     parent = await world.session(issue)
     holding = select(sessions.c.lease_until).where(sessions.c.id == parent.id)
     assert parent.state.status == "rescheduling"

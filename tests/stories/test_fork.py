@@ -53,6 +53,7 @@ async def test_a_fork_has_the_files_but_none_of_what_belongs_to_the_original(wor
     await world.tell(3, "/cowhand thanks")
     assert world.model.requests[-1].body["model"] == OTHER_MODEL and "thanks" in world.model.requests[-1].last_text
 
+    world.script()  # or it could have a sandbox of its own before it is looked at
     second = await fork_session(world.log, world.settings(), original, original.position, None, None)
     assert (second.state.budget, second.state.pulls, second.state.sandboxes) == (10, {}, {})
     await world.quiet()
