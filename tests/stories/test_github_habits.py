@@ -17,6 +17,7 @@ from bot.github.app import GitHubApp
 from bot.github.errors import Refused, Unavailable
 from bot.granting import describe
 from bot.manifest import read_manifest
+from cowhand.testing.github import dispatch
 from cowhand.testing.model import say
 from cowhand.testing.people import until
 from tests.stories.see_through import BRANCH
@@ -39,8 +40,14 @@ async def scene(start):
         yield world
 
 
-async def test_a_new_token_is_kept_until_github_knows_it(scene):
-    scene.github.token_lag = 0.9
+async def test_a_new_token_is_kept_until_github_knows_it(scene, monkeypatch):
+    scene.github.token_lag, refuse = 600, dispatch._unheard_of
+
+    def refuse_once(record):
+        scene.github.credentials[scene.github.issued_tokens[-1]].known_at = 0
+        return refuse(record)
+
+    monkeypatch.setattr(dispatch, "_unheard_of", refuse_once)
     batch = lfs.Batch(operation="upload", objects=[{"oid": "0" * 64, "size": 1}])
 
     await scene.api.post("issues/1/comments", body="Once")

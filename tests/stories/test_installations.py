@@ -44,6 +44,7 @@ async def test_work_stops_when_the_app_loses_its_place(world):
     github.remove_installation(others.installation_id)
     assert "removed" in await why_stopped(world, bystander)
 
+    await world.quiet()  # or the stopped turn's comment could get through, after the next one
     world.script(say("Back."))
     github.unsuspend_installation(repo.installation_id)
     await world.tell(1, "/cowhand retry", repo)
@@ -60,12 +61,14 @@ async def test_a_session_follows_a_rename_but_not_a_transfer(world):
 
     world.script(say("New here."))
     world.github.transfer_repository(world.repo, "buyer")
+    await world.quiet()
     await world.tell(issue, "@cowhand hello")
     assert (await world.session(issue)).id != first.id
     assert "buyer/gadgets" in world.model.requests[-1].system and world.model.requests[-1].step == 0
 
 
 async def test_two_installations_share_nothing(world):
+    await world.quiet()  # the bot's first round finds no `.github`, and remembers that
     await world.add_repository("acme/.github", {".github/cowhand.yml": "instructions: Acme's rule."})
     theirs = await world.add_repository("other/widgets", {".github/cowhand.yml": "repositories: [acme/widgets]"})
     note = call("memory", command="create", path="/memories/acme-note.md", file_text="Ours.")

@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from bot import polling
+from bot import jobs, polling
 from cowhand import events as e
 from cowhand.testing.model import bash, say
 from cowhand.testing.people import BOT, until
@@ -89,6 +89,8 @@ async def test_quiet_repositories_cost_no_rate_limit(start, monkeypatch):
     def polls():
         return [each for each in world.github.requests if each.path.endswith("/quiet4/issues")]
 
+    timetable = f"timetable/{world.repo.installation_id}"  # it reads each config once, at the start
+    await until(lambda: world.log.database.read(lambda c: jobs.result_of(c, timetable)))
     await until(lambda: len(polls()) > 3 and sum(each.path.endswith("/labels") for each in world.github.requests) == 6)
     since = len(world.github.requests)
     seen = len(polls())

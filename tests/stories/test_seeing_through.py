@@ -1,5 +1,6 @@
 """A pull request on its way to the merge: checks, repairs, conflicts and reviews."""
 
+import asyncio
 import time
 from datetime import datetime
 
@@ -9,7 +10,7 @@ from sqlalchemy import select
 from bot.watch import Planner
 from cowhand import events as e
 from cowhand.schema import jobs
-from cowhand.testing.model import bash, call, say
+from cowhand.testing.model import bash, call, in_order, say
 from cowhand.testing.people import until
 from tests.deployments import Processes
 from tests.stories.see_through import BRANCH, OPTIONS, reply, resolved, see_through
@@ -127,6 +128,7 @@ async def test_a_check_or_a_stop_that_comes_during_a_look_is_not_lost(start, mon
     await world.maintainer.patch("pulls/2", title="Answer 42 at last")
     await world.status(1, "**Ready for review: #2**, Answer 42 at last")
 
+    await world.quiet()
     meanwhile.append(stop)
     await world.maintainer.check(BRANCH, "tests", "failure")
     assert "Stopped" in await world.status(1, "Failing: `tests`")
@@ -157,13 +159,26 @@ async def test_a_conflict_is_tried_once_and_on_an_approved_pull_request_only_wit
 
 
 async def test_commits_that_come_after_the_merge_get_a_new_pull_request(world):
-    wait_for_the_merge = bash("until git fetch -q && git grep -q 42 origin/main; do sleep 0.2; done")
-    await world.work(*MAIN_JOB, wait_for_the_merge, *change("late"))
+    merged, script = asyncio.Event(), in_order(*MAIN_JOB, bash("true"), *change("late"))
+
+    async def wait_for_the_merge(request):
+        if request.step > len(MAIN_JOB):
+            await merged.wait()
+        return script(request)
+
+    def pending_deliveries(connection):
+        return connection.scalars(select(jobs.c.key).where(jobs.c.key.like("delivery/%"), jobs.c.due_at > 0)).all()
+
+    world.model.script = wait_for_the_merge
+    await world.work()
     await world.status(1, "Ready for review")
 
     await world.maintainer.comment(2, "/cowhand add one more file")
     await world.status(2, "**Working**")
     await world.maintainer.merge(2)
+    await world.github.settled()
+    await until(lambda: world.log.database.read(lambda c: not pending_deliveries(c)))
+    merged.set()
 
     await world.status(2, "Ready for review: #3")
     assert await world.maintainer.diff(3) == "late\n@@ -0,0 +1 @@\n+late"

@@ -9,6 +9,7 @@ import time
 from PIL import Image
 
 from cowhand import events as e
+from cowhand.testing.github import webhooks
 from cowhand.testing.model import call, say
 from cowhand.testing.people import until
 from tests.deployments import InProcess
@@ -34,6 +35,7 @@ async def test_one_act_is_one_turn(world):
     assert "@otherbot" not in await world.status(both, "otherbot")
 
     world.github.delivery_fault = lambda each: "double"
+    world.github.delivery_patience = 60  # the first edit has to arrive first
     issue = await person.open_issue("No description", labels=["bug"])
     for text in ("> @cowhand fix\n\nthanks", "`/cowhand fix`", "see @cowhand/utils", "<!-- @cowhand -->ok"):
         await person.comment(issue, text)
@@ -117,12 +119,15 @@ async def test_the_agent_reads_what_the_writer_saw(start):
     await world.github.settled()
     world.script(call("read_thread", number=issue), say("Read."))
 
-    world.github.delivery_fault = lambda delivery: 2 if delivery.payload["action"] == "labeled" else None
     await world.maintainer.label(issue)
+    await world.github.settled()
+    (late,) = [each for each in world.github.deliveries if each.action == "labeled"]
+    world.github.delivery_fault = None
     await next_second()
     await world.outsider.patch(f"issues/comments/{comment}", body="SECRET")
     await world.outsider.patch(f"issues/{issue}", title="SECRET", body="SECRET")
     await world.outsider.comment(issue, "SECRET")
+    webhooks.send(world.github, late)
     await world.rested(issue)
 
     first, last = world.model.requests
