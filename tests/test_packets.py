@@ -6,8 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bot.gateway.packets import FLUSH, BadPush, Update, packet, read_updates, report
+from tests.text.strategies import quick
 
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
+seeded = settings(quick, max_examples=100)
 ids = st.binary(min_size=20, max_size=20).map(bytes.hex)
 refs = st.text(st.characters(min_codepoint=0x21, codec="utf-8", exclude_characters="\x7f"), min_size=1, max_size=30)
 pushes = st.lists(st.builds(Update, ids, ids, refs), min_size=1, max_size=4)

@@ -4,7 +4,7 @@ import pytest
 
 from tests.sandbox.conftest import sh
 from tests.services import missing
-from worker.sandbox.checkpoint import CheckpointTooLarge, RestoreIncomplete, capture, restore
+from worker.sandbox.checkpoint import ATTEMPTS, CheckpointTooLarge, RestoreIncomplete, capture, restore
 from worker.sandbox.provider import SandboxError
 
 REPO = "/workspace/repo"
@@ -150,12 +150,15 @@ async def test_a_small_edit_of_a_big_file_is_small_and_the_repository_is_untouch
 
 
 async def test_capturing_beside_a_busy_agent_disturbs_neither(repo):
-    busy = "for i in $(seq 25); do echo $i > f$i; git add -A; git commit -qm $i; rm f$i; sleep 0.02; done"
-    agent = asyncio.create_task(sh(repo, busy, cwd=REPO))
-    checkpoints = [await take(repo) for _ in range(3)]
-    await agent
+    # Each commit can spoil one attempt, so a capture meets fewer commits than it has attempts.
+    busy = f"""for commit in $(seq {ATTEMPTS - 1}); do
+        for i in $(seq 4); do f=f$$-$commit-$i; echo $f > $f; git add -A; rm $f; sleep 0.01; done
+        git commit -qm $f
+    done"""
+    for _ in range(4):
+        checkpoint, _ = await asyncio.gather(take(repo), sh(repo, busy, cwd=REPO))
     await clone_afresh(repo)
-    await restore(repo, REPO, checkpoints[-1].bundle)
+    await restore(repo, REPO, checkpoint.bundle)
     assert await sh(repo, "git fsck --no-dangling; cat a", cwd=REPO) == "one\n"
 
 

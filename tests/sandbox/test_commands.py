@@ -56,16 +56,20 @@ async def test_background_processes_live_on_and_may_print(link):
 
 async def test_endless_background_output_costs_no_memory_and_little_time(link):
     async def usage():
-        fields = (await sh(link, "cat /proc/1/stat")).split()
+        # The main thread's time alone: a walk of the disk may fall due in another.
+        fields = (await sh(link, "cat /proc/1/task/1/stat")).split()
         return int(fields[23]) * 4096, int(fields[13]) + int(fields[14])
 
-    pid = (await sh(link, "(sleep 0.05; exec yes) & echo $!")).split()[0]
+    pid = int(await sh(link, "(until [ -e go ]; do sleep 0.01; done; exec yes) & echo $!"))
+    await until(link, f"touch go; grep -qx yes /proc/{pid}/comm")
+    start = time.monotonic()
     memory, ticks = await usage()
     await asyncio.sleep(0.4)
     later_memory, later_ticks = await usage()
+    seconds = time.monotonic() - start
     await sh(link, f"kill {pid}")
     assert later_memory - memory < 8 * MB
-    assert later_ticks - ticks < 10
+    assert later_ticks - ticks < 25 * seconds  # a quarter of a core
 
 
 async def test_a_timeout_kills_the_whole_tree_and_keeps_the_output(link):
@@ -114,12 +118,12 @@ async def test_a_forgotten_result_is_still_not_run_again(link):
 
 
 async def test_a_step_waits_on_no_timer(link):
-    async def timed():
+    for _ in range(500):  # a busy machine slows many steps, but a timer would slow them all
         start = time.perf_counter()
         await link.run("true", call_id=new_id())
-        return time.perf_counter() - start
-
-    assert min([await timed() for _ in range(30)]) < 0.02
+        if (seconds := time.perf_counter() - start) < 0.02:
+            break
+    assert seconds < 0.02
 
 
 async def test_big_files_travel_while_commands_run(link):

@@ -7,7 +7,7 @@ async def test_memory(site):
     link = await site.start(memory_mb=128)
     result = await link.run(HOG.format(256, 20))
     assert (result.out_of_memory, result.exit_code) == (True, 137)
-    together = await link.run(f"for i in 1 2 3; do {HOG.format(60, 20)} & done; wait -n; kill -9 -1")
+    together = await link.run(f"for i in 1 2 3; do {HOG.format(60, 20)} & done; wait -n; kill -9 -1; wait")
     assert together.out_of_memory
     reserves_much_and_shares_the_rest = """python3 -c "
 import mmap, os, time

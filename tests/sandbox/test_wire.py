@@ -117,9 +117,16 @@ async def test_endless_output_is_cut_off():
     assert sent.tell() < 4 * MB
 
 
-@pytest.mark.parametrize("patience", [["GRACE_SECONDS"], ["PING_SECONDS", "ANSWER_SECONDS"]])
-async def test_silence_ends_the_link(monkeypatch, patience):
-    for name in patience:
+async def test_an_overdue_result_ends_the_link(monkeypatch):
+    async with fake_resident() as (link, _, _, _):
+        monkeypatch.setattr(link_module, "GRACE_SECONDS", 0.2)  # only now, since it bounds the greeting too
+        with pytest.raises(SandboxGone, match="stopped answering"):
+            await asyncio.wait_for(link.run("true", timeout=0), 10)
+        assert link.closed
+
+
+async def test_an_unanswered_ping_ends_the_link(monkeypatch):
+    for name in ("PING_SECONDS", "ANSWER_SECONDS"):
         monkeypatch.setattr(link_module, name, 0.2)
     async with fake_resident() as (_, call, _, _):
         with pytest.raises(SandboxGone, match="stopped answering"):

@@ -3,12 +3,13 @@
 import asyncio
 import re
 import time
+from types import SimpleNamespace
 
 import aiohttp
 import pytest
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from cowhand.testing.github import Fault
+from cowhand.testing.github import Fault, dispatch
 from cowhand.testing.github.git import GitError
 
 from . import test_github_support as support
@@ -82,7 +83,7 @@ async def test_an_unchanged_reply_is_free_and_the_hourly_limit_holds(scene):
     assert (await scene.call("maintainer", "GET", R)).status == 200
 
 
-async def test_secondary_limits_count_new_content_and_concurrent_requests(scene):
+async def test_secondary_limits_count_new_content_and_concurrent_requests(scene, monkeypatch):
     scene.github.limits.content_per_minute = 1
     first, second = [await scene.call(scene.app, "POST", f"{R}/issues", {"title": "One"}) for _ in range(2)]
     assert (first.status, second.status) == (201, 403) and 0 < int(second.headers["Retry-After"]) <= 60
@@ -93,7 +94,9 @@ async def test_secondary_limits_count_new_content_and_concurrent_requests(scene)
         201,
         True,
     )
-    scene.github.limits.concurrent, scene.github.delay = 1, 0.3
+    both_arrived = asyncio.Barrier(2)
+    monkeypatch.setattr(dispatch, "asyncio", SimpleNamespace(sleep=lambda _: both_arrived.wait()))
+    scene.github.limits.concurrent = scene.github.delay = 1
     assert sorted(answer.status for answer in await asyncio.gather(scene.get(R), scene.get(R))) == [200, 403]
 
 

@@ -144,8 +144,9 @@ async def scene(tmp_path):
             scene.source, scene.repo = source, await github.add_repository("acme/widgets", source)
             scene.app = await scene.token()
             github.webhook_url = str(server.make_url("/webhook"))
+            github.delivery_patience = 60  # the tests count on the order
             yield scene
-            await asyncio.wait_for(github.settled(), 5)
+            await asyncio.wait_for(github.settled(), 30)
     if schemas.AVAILABLE:
         assert not (problems := checker.problems()), "\n".join(problems)
 

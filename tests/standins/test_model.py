@@ -114,10 +114,10 @@ async def test_unstreamed_replies_match_and_get_fresh_ids(model, ask):
 
 async def test_slow_replies_overlap(model, ask):
     async def script(request):
-        return say("Hi", delay=0.2, output_tokens=7)
+        return say("Hi", delay=0.5, output_tokens=7)
 
     model.script, model.keep_requests = script, False
-    await asyncio.wait_for(asyncio.gather(*(ask() for _ in range(40))), 6)
+    await asyncio.wait_for(asyncio.gather(*(ask() for _ in range(40))), 19)  # one by one, they would take 20
     assert (model.usage.output_tokens, model.requests) == (280, [])
 
 
