@@ -121,8 +121,8 @@ async def index():
 async def test_pip_installs_from_a_private_index_only_while_the_repository_is_in_its_scope(start, index):
     url, seen = index
     root = Path(pip.__file__).parents[1]
-    pip_itself = {str(each.relative_to(root)): each.read_bytes() for each in (root / "pip").rglob("*.p[ye]*")}
-    pip_itself = zipped({name: data for name, data in pip_itself.items() if not name.endswith(".pyc")})
+    sources = [each for each in (root / "pip").rglob("*") if each.suffix in (".py", ".pem")]
+    pip_itself = zipped({str(each.relative_to(root)): each.read_bytes() for each in sources})
     world = await start(files=FILES | {".github/cowhand.yml": CONFIG, "pip.zip": pip_itself}, private=True)
     add = ["vault", "add", "index", "python", f"{url}/py", "--user", "ci", "--repo"]
     assert (await world.cli(*add, "acme/*", stdin=PASSWORD.encode()))[0] == 0

@@ -39,7 +39,8 @@ async def test_a_run_in_a_clone_leaves_a_branch_and_goes_on_after_ctrl_c(world, 
     env, pipe = os.environ | as_environment(world.options), asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(*command, cwd=shop / "docs", env=env, stdout=pipe)
     await process.stdout.readuntil(b"sleep 600")
-    await until(lambda: list(world.root.glob("home/sandboxes/**/notes")))
+    # Not `**`, which raises if a checkpoint's scratch directory goes while it walks.
+    await until(lambda: list(world.root.glob("home/sandboxes/*/sandboxes/*/workspace/*/notes")))
     process.send_signal(signal.SIGINT)
     output = (await process.communicate())[0].decode()
 

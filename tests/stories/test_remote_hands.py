@@ -134,7 +134,7 @@ async def test_a_hand_in_another_network_reaches_its_service_and_survives_a_cut_
 
 
 async def test_a_hand_serves_several_bots_and_losing_it_leaves_the_sandbox_working(start, cluster):
-    world = await start(files=FILES | CONFIG, hand_patience_seconds=3, **cluster(bots=2))
+    world = await start(files=FILES | CONFIG, **cluster(bots=2))
     async with running_hand(world, world.cowhand.urls[1:]) as hand:
         issue = await world.work(
             on("vpc", "echo there > note; cat note") + bash("cat note"),
@@ -147,6 +147,11 @@ async def test_a_hand_serves_several_bots_and_losing_it_leaves_the_sandbox_worki
         assert (await world.cli("hands", "revoke", "vpc"))[0] == 0
         assert await asyncio.wait_for(hand.process.wait(), 30) == 1
         assert "revoked" in hand.output.read_text()
+
+        (worker,) = world.cowhand.workers
+        await worker.stop()
+        worker.settings["hand_patience_seconds"] = 0.2  # only now, or a slow hand would pass for a lost one
+        await worker.start()
         await world.tell(issue, "@cowhand again")
 
     there, here, lost, alive = await world.results(issue)
