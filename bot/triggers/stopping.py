@@ -5,6 +5,7 @@ import time
 from sqlalchemy import Connection, delete
 
 from bot.github.payloads import User
+from bot.pulls import is_open
 from bot.runtime import Bot
 from bot.triggers.call import Place
 from cowhand import events as e
@@ -30,7 +31,8 @@ async def stop(bot: Bot, place: Place, action: str, sender: User, at: float, key
         is_overtaken = at < session.state.requested_at
         if is_overtaken or (action == "closed" and await _was_merged(bot, session, place)):
             continue
-        stopped |= await interrupt(bot, session, reason, key=key or f"{action}:{place.number}:{at}")
+        closed = place.number if action == "closed" else None
+        stopped |= await interrupt(bot, session, reason, key or f"{action}:{place.number}:{at}", closed)
         subjects += [session.id, place.alias()]  # its issue and its pull request are two places
     await bot.database.write(lambda c: remember_stop(c, subjects, at))
     return stopped
@@ -49,13 +51,16 @@ def remember_stop(connection: Connection, subjects: list[str], at: float) -> Non
         facts.put(connection, f"stopped/{each}", str(max(at, stopped_at(connection, each))))
 
 
-async def interrupt(bot: Bot, session: Session, reason: str, key: str | None = None) -> bool:
-    """A session that only waits is stopped too, so that no check or stray comment wakes it."""
+async def interrupt(bot: Bot, session: Session, reason: str, key: str | None = None, closed: int | None = None) -> bool:
+    """A session that only waits is stopped too, so that no check or stray comment wakes it.
+
+    A pull request whose closing is the reason counts as waited for, since a look may have logged the closing first.
+    """
     event = e.UserInterrupt(reason=reason)
 
     def write(connection: Connection) -> bool:
         state = read_session(connection, session.id, lock=True).state  # one act can bring several deliveries
-        is_waiting = state.question or any(pull.state in ("draft", "ready") for pull in state.pulls.values())
+        is_waiting = state.question or any(is_open(pull) or pull.number == closed for pull in state.pulls.values())
         if state.status == "idle" and (state.stop_reason == "stopped" or not is_waiting):
             return False
         append(connection, session.id, [event], key=key)

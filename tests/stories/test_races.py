@@ -14,6 +14,7 @@ from cowhand.testing.people import until
 from tests.deployments import InProcess
 from tests.stories.test_lost_sandboxes import destroy_sandboxes
 from tests.stories.test_triggers import next_second
+from tests.visitors import visiting
 from tests.world import MAIN_JOB, commit
 from worker.hands.shell import ShellHand
 from worker.workspace.workspace import Workspace
@@ -152,6 +153,38 @@ async def test_a_stop_on_the_issue_overtakes_a_request_on_its_pull_request(start
 
     await world.status(2, "stopped or closed before your request")
     assert len(await world.events(issue, e.UserMessage)) == 1
+
+
+async def test_a_stop_on_the_dashboard_overtakes_a_request_but_not_the_next(start):
+    world = await start(catch_up_seconds=3600)
+    issue = await world.work(*MAIN_JOB)
+    late = await undelivered(world, issue, "@cowhand add more")
+    async with visiting(world, "operator") as operator:
+        await operator.post(f"/sessions/{(await world.session(issue)).id}/stop")
+    await world.quiet()
+
+    webhooks.send(world.github, late)
+
+    await world.status(issue, "stopped or closed before your request")
+    assert len(await world.events(issue, e.UserMessage)) == 1
+    await world.tell(issue, "/cowhand retry")
+    assert len(await world.events(issue, e.UserMessage)) == 2
+
+
+async def test_closing_stops_a_session_that_has_already_seen_its_pull_request_closed(start):
+    world = await start(catch_up_seconds=3600)
+    issue = await world.work(*MAIN_JOB)
+    await world.status(issue, "Ready for review")
+    world.github.delivery_fault = lambda delivery: "drop" if delivery.event == "pull_request" else None
+    await world.maintainer.patch("pulls/2", state="closed")
+    await world.push("main", {"NEWS": "This brings a look."})
+    await world.status(issue, "**Closed: #2**")
+    world.github.delivery_fault = None
+
+    webhooks.send(world.github, next(each for each in world.github.deliveries if each.action == "closed"))
+
+    await world.quiet()
+    assert (await world.session(issue)).state.stop_reason == "stopped"
 
 
 @pytest.mark.parametrize("how", ["command", "closing"])
