@@ -171,5 +171,7 @@ async def open_database(address: str) -> AsyncIterator[Database]:
     database = _Sqlite(engine) if engine.dialect.name == "sqlite" else Database(engine)
     try:
         yield database
+    except OperationalError as error:  # such as an outage while a command starts
+        raise Misconfigured(f"The database (COWHAND_DATABASE_URL) failed: {error.orig}") from None
     finally:
         await asyncio.to_thread(database.close)

@@ -10,7 +10,6 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import update
-from sqlalchemy.exc import OperationalError
 
 from cowhand import database as databases
 from cowhand import events as e
@@ -155,8 +154,9 @@ async def test_a_restart_of_postgresql_fails_no_write_and_an_outage_is_reported(
             await asyncio.to_thread(server.start)
             assert sorted(await writes) == list(range(4, 24))
 
-            monkeypatch.setattr(databases, "PATIENCE_SECONDS", 0.1)
-            server.stop()
-            with pytest.raises(OperationalError):
-                await log.get_session(session)
-            server.start()
+        monkeypatch.setattr(databases, "PATIENCE_SECONDS", 0.1)
+        with pytest.raises(Misconfigured, match=r"COWHAND_DATABASE_URL\) failed"):
+            async with open_database(server.new_database()) as database:
+                server.stop()
+                await new_session(Log(database))
+        server.start()

@@ -99,12 +99,13 @@ class Faults:
         async with self._locks[process]:
             self.note_if_dead(process)
             await process.kill()
-            for attempts_left in reversed(range(10)):
+            deadline = time.monotonic() + 60
+            while True:
                 try:
                     await process.start()
                     return True
                 except AssertionError as error:  # as a supervisor would, while the database is away
-                    if "COWHAND_DATABASE_URL" not in str(error) or not attempts_left:
+                    if "COWHAND_DATABASE_URL" not in str(error) or time.monotonic() > deadline:
                         raise
 
     async def _freeze(self, worker):
