@@ -473,7 +473,10 @@ def processes() -> list[Process]:
 def own_memory(process: Process) -> int:
     """Resident memory less mapped files, with shared pages divided among their users."""
     sizes = re.findall(rb"(?:Pss_Anon|Pss_Shmem|SwapPss): +(\d+)", read_proc(process.pid, "smaps_rollup"))
-    return sum(map(int, sizes)) * 1024 if len(sizes) == 3 else process.memory
+    if len(sizes) == 3:
+        return sum(map(int, sizes)) * 1024
+    pages = read_proc(process.pid, "statm").split()  # afresh, since it may have ended meanwhile
+    return int(pages[1]) * PAGE if pages else 0
 
 
 def kill(pid: int, how: int = signal.SIGKILL) -> None:
