@@ -72,12 +72,13 @@ class GitHubApp:
 
     async def sibling(self, installation: int, name: str) -> "Repo | None":
         """Another repository of the same owner, if the App is installed on it."""
-        if (installation, name) in self._absent:
+        absent = self._absent  # a refusal that `forget` overtakes is not kept
+        if (installation, name) in absent:
             return None
         try:
             return self.repo(installation, (await self.token(installation, name)).repository["id"])
         except Refused:
-            self._absent[installation, name] = True
+            absent[installation, name] = True
             return None
 
     def client(self, installation: int, repository: int | None, purpose: Purpose = "api") -> Client:
@@ -97,7 +98,7 @@ class GitHubApp:
 
     def forget(self, installation: int) -> None:
         """Its repositories, their names or its permissions have changed."""
-        self._absent.clear()
+        self._absent = TTLCache(self._absent.maxsize, self._absent.ttl)
         for key in [key for key in self._shared if isinstance(key, tuple) and key[0] == installation]:
             del self._shared[key]
 
