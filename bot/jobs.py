@@ -185,7 +185,8 @@ class Jobs:
             if result is not None or time.monotonic() > deadline:
                 return result
             with suppress(TimeoutError):
-                await asyncio.wait_for(settled.wait(), 0.25)
+                async with asyncio.timeout(0.25):
+                    await settled.wait()
 
     @asynccontextmanager
     async def working(self) -> AsyncIterator[None]:

@@ -272,6 +272,7 @@ class Log:
                     yield event
                     start = event.position + 1
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(grew.wait(), 0.2)
+                    async with asyncio.timeout(0.2):
+                        await grew.wait()
         finally:
             self.listeners.discard(listener)
