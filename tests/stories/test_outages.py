@@ -72,7 +72,7 @@ async def test_a_push_that_landed_as_its_bot_died_is_logged_all_the_same(start, 
 @pytest.mark.parametrize(("kind", "status"), [("primary", 403), ("secondary", 429)])
 async def test_a_rate_limit_is_waited_out_in_silence(world, kind, status):
     world.script(say("Answered."))
-    world.github.fail("POST", r"/comments$", status, kind=kind, retry_after=1)
+    world.github.fail("POST", r"/comments$", status, kind=kind, retry_after=3)
 
     issue = await world.maintainer.open_issue("Why?", "@cowhand why?")
 
@@ -80,8 +80,8 @@ async def test_a_rate_limit_is_waited_out_in_silence(world, kind, status):
     refused, posted = [each for each in world.github.requests if each.method == "POST" and "comments" in each.path]
     assert (refused.status, posted.status) == (status, 201)
     ours = [each.time for each in world.github.requests if each.actor == "cowhand[bot]"]
-    assert not [at for at in ours if refused.time + 0.5 < at < refused.time + 1]
-    assert posted.time > refused.time + 1
+    assert not [at for at in ours if refused.time + 1.5 < at < refused.time + 3]  # some were under way
+    assert posted.time > refused.time + 3
 
 
 def test_what_counts_as_a_rate_limit():
