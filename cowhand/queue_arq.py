@@ -2,7 +2,8 @@
 
 import asyncio
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from arq import ArqRedis, Worker, func
@@ -21,6 +22,19 @@ def _encode(job: dict[str, Any]) -> bytes:
     return json.dumps(job, default=str).encode()
 
 
+@contextmanager
+def _cancellable() -> Iterator[None]:
+    """redis-py sends under `wait_for`, which on Python 3.11 swallows a cancellation that comes as the send ends."""
+    task = asyncio.current_task()
+    assert task
+    before = task.cancelling()
+    try:
+        yield
+    finally:
+        if task.cancelling() > before:
+            raise asyncio.CancelledError
+
+
 class ArqDoorbell(Doorbell):
     def __init__(self, url: str) -> None:
         try:
@@ -31,11 +45,12 @@ class ArqDoorbell(Doorbell):
 
     async def ring(self, session_id: str) -> None:
         try:
-            await self.redis.enqueue_job("wake", session_id, _expires=60)
-            knock = self.redis.pipeline(transaction=False)
-            knock.lpush(KNOCKS, 1)
-            knock.ltrim(KNOCKS, 0, 15)
-            await knock.execute()
+            with _cancellable():
+                await self.redis.enqueue_job("wake", session_id, _expires=60)
+                knock = self.redis.pipeline(transaction=False)
+                knock.lpush(KNOCKS, 1)
+                knock.ltrim(KNOCKS, 0, 15)
+                await knock.execute()
         except RedisError as error:
             record_error("queue", error, session=session_id)
 
@@ -56,8 +71,10 @@ class ArqDoorbell(Doorbell):
                 # arq can only poll. Blocking on a list between polls starts a job within milliseconds.
                 while True:
                     if has_room():
-                        await worker._poll_iteration()
-                        await self.redis.execute_command("BLPOP", KNOCKS, 1)  # type: ignore[no-untyped-call]
+                        with _cancellable():
+                            await worker._poll_iteration()
+                        with _cancellable():
+                            await self.redis.execute_command("BLPOP", KNOCKS, 1)  # type: ignore[no-untyped-call]
                     else:
                         await asyncio.sleep(0.1)
             except Exception as error:  # arq raises its jobs' failures here too
