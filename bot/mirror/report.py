@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from bot.pulls import is_open
 from cowhand import events as e
 from cowhand.timeline import call_text
 
@@ -101,7 +102,7 @@ class Report(BaseModel):
         name = push.repository
         self.pushes[name], self.refusal, self.delivers = push.commit, "", True
         self.held.pop(name, None)
-        if (pull := self.pulls.get(name)) and pull.head != push.commit and pull.state in ("draft", "ready"):
+        if (pull := self.pulls.get(name)) and pull.head != push.commit and is_open(pull):
             self.pulls[name] = pull.model_copy(update={"checks": [], "waiting_for": "checks"})
 
     def tells_of(self, pull: e.Pull) -> bool:

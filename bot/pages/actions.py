@@ -54,7 +54,7 @@ async def set_budget(visit: Visit) -> web.Response:
 
 async def stop(visit: Visit) -> web.Response:
     session = await _steered(visit)
-    if not await interrupt(visit.bot, session, f"{visit.viewer.name} asked"):
+    if not await interrupt(visit.bot, session.id, f"{visit.viewer.name} asked"):
         raise Problem(409, "Nothing is running.")
     at = time.time() // 1  # GitHub counts whole seconds, and a request made later in this one must stand
     await visit.bot.database.write(lambda c: remember_stop(c, [session.id], at))

@@ -58,7 +58,7 @@ async def _stop_sessions(bot: Bot, pattern: str, reason: str, waiting_too: bool 
     query = select(sessions.c.id).where(sessions.c.repository.like(pattern))
     query = query if waiting_too else query.where(sessions.c.wake_at.is_not(None))
     for session_id in await bot.database.read(lambda c: c.scalars(query).all()):
-        await interrupt(bot, await bot.log.get_session(session_id), reason)
+        await interrupt(bot, session_id, reason)
 
 
 class InstallationChanged(Delivery, kind="installation"):

@@ -32,7 +32,7 @@ async def stop(bot: Bot, place: Place, action: str, sender: User, at: float, key
         if is_overtaken or (action == "closed" and await _was_merged(bot, session, place)):
             continue
         closed = place.number if action == "closed" else None
-        stopped |= await interrupt(bot, session, reason, key or f"{action}:{place.number}:{at}", closed)
+        stopped |= await interrupt(bot, session.id, reason, key or f"{action}:{place.number}:{at}", closed)
         subjects += [session.id, place.alias()]  # its issue and its pull request are two places
     await bot.database.write(lambda c: remember_stop(c, subjects, at))
     return stopped
@@ -51,7 +51,7 @@ def remember_stop(connection: Connection, subjects: list[str], at: float) -> Non
         facts.put(connection, f"stopped/{each}", str(max(at, stopped_at(connection, each))))
 
 
-async def interrupt(bot: Bot, session: Session, reason: str, key: str | None = None, closed: int | None = None) -> bool:
+async def interrupt(bot: Bot, session_id: str, reason: str, key: str | None = None, closed: int | None = None) -> bool:
     """A session that only waits is stopped too, so that no check or stray comment wakes it.
 
     A pull request whose closing is the reason counts as waited for, since a look may have logged the closing first.
@@ -59,16 +59,16 @@ async def interrupt(bot: Bot, session: Session, reason: str, key: str | None = N
     event = e.UserInterrupt(reason=reason)
 
     def write(connection: Connection) -> bool:
-        state = read_session(connection, session.id, lock=True).state  # one act can bring several deliveries
+        state = read_session(connection, session_id, lock=True).state  # one act can bring several deliveries
         is_waiting = state.question or any(is_open(pull) or pull.number == closed for pull in state.pulls.values())
         if state.status == "idle" and (state.stop_reason == "stopped" or not is_waiting):
             return False
-        append(connection, session.id, [event], key=key)
+        append(connection, session_id, [event], key=key)
         return True
 
     is_stopped = await bot.database.write(write)
     if event.position:  # unless its key was there already
-        await bot.log.announce(session.id, [event])
+        await bot.log.announce(session_id, [event])
     return is_stopped
 
 
