@@ -10,6 +10,7 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import update
+from sqlalchemy.exc import OperationalError
 
 from cowhand import database as databases
 from cowhand import events as e
@@ -158,5 +159,7 @@ async def test_a_restart_of_postgresql_fails_no_write_and_an_outage_is_reported(
         with pytest.raises(Misconfigured, match=r"COWHAND_DATABASE_URL\) failed"):
             async with open_database(server.new_database()) as database:
                 server.stop()
+                with pytest.raises(OperationalError):
+                    await Log(database).get_session(session)
                 await new_session(Log(database))
         server.start()

@@ -38,7 +38,7 @@ async def test_a_comment_closing_and_unlabelling_each_stop_a_running_command(wor
         await until(lambda: is_running(name))
         await world.outsider.comment(issue, "/cowhand stop")
         await act()
-        await until(lambda: not is_running(name), 10)
+        await until(lambda: not is_running(name), 2)
         assert "**Stopped**" in await world.status(issue, reason)
         await person.comment(issue, "/cowhand retry")
 
