@@ -13,7 +13,7 @@ from cowhand.cli import main, serve
 def eager():
     """A harness that provisions and clones before it asks the model, with no snapshot."""
     from worker.harness.default import DefaultHarness
-    from worker.workspace.fleet import Fleet
+    from worker.sandbox.fleet import Fleet
 
     lazy, obtain = DefaultHarness.run, Fleet.obtain
 

@@ -18,8 +18,8 @@ from sqlalchemy import func, insert, select
 
 from bench.rig import SHAPES, SHARED, cpu_seconds, deployed, megabytes, percentile, report, repository_of, worker_of
 from cowhand import events as e
-from cowhand import leases, schema
-from cowhand.log import append, create_session, new_session_id
+from cowhand.store import leases, schema
+from cowhand.store.log import append, create_session, new_session_id
 from cowhand.testing.github import webhooks
 from cowhand.testing.model import bash
 from cowhand.testing.people import until

@@ -8,7 +8,7 @@ from urllib.parse import quote
 from bot.github.app import Repo
 from bot.github.errors import Refused
 from bot.github.payloads import User
-from cowhand.settings import Settings
+from cowhand.config.settings import Settings
 
 LOOKUPS_AT_ONCE = 20
 

@@ -9,9 +9,9 @@ from bot.github import payloads
 from bot.github.app import GitHubApp, Repo
 from bot.github.errors import Refused
 from bot.repository_files import RepositoryFiles
+from cowhand.config.grant import Grant, Repository, branch_name
 from cowhand.events import ChildStarted, Json, SandboxStarted
-from cowhand.grant import Grant, Repository, branch_name
-from cowhand.state import State
+from cowhand.session.state import State
 
 MOST_SIBLINGS = 20
 

@@ -19,8 +19,8 @@ from bot.vault.entries import SCOPE_HINT, Index
 from bot.vault.scrub import Scrubber
 from bot.vault.store import Vault
 from cowhand.errors import ToolError
-from cowhand.log import Session
 from cowhand.service import outbound_http
+from cowhand.store.log import Session
 from cowhand.telemetry import record_error
 
 LARGEST_METADATA = 128 * 2**20

@@ -18,10 +18,10 @@ from sqlalchemy.exc import SQLAlchemyError
 from structlog.contextvars import bind_contextvars, clear_contextvars
 
 from bot.github.errors import Refused, Unavailable
-from cowhand.database import is_passing, upsert_for
 from cowhand.events import Json
-from cowhand.schema import jobs
 from cowhand.service import cancel, every, running
+from cowhand.store.database import is_passing, upsert_for
+from cowhand.store.schema import jobs
 from cowhand.telemetry import JOBS, logger, record_error
 
 if TYPE_CHECKING:

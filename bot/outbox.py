@@ -12,9 +12,9 @@ from bot.github.errors import Refused
 from bot.jobs import Attempt, Job, Later, hold
 from bot.runtime import Bot
 from bot.text.outgoing import fit
-from cowhand.database import upsert
 from cowhand.events import Json
-from cowhand.schema import paces
+from cowhand.store.database import upsert
+from cowhand.store.schema import paces
 
 LONGEST_BODY = 65_000
 # One write a second, with room for a burst that still keeps within GitHub's 80 a minute. What can wait

@@ -10,11 +10,11 @@ from bot.github.errors import Refused, Unavailable
 from bot.repository_files import CONFIG_NAMES, INSTRUCTION_NAMES, join_instructions
 from bot.runtime import Bot
 from cowhand import events as e
-from cowhand.config import Config
-from cowhand.config_file import parse_config
+from cowhand.config.file import parse_config
+from cowhand.config.grant import Grant, Repository, branch_name, under_ceiling
+from cowhand.config.repository import Config
 from cowhand.errors import Misconfigured
-from cowhand.grant import Grant, Repository, branch_name, under_ceiling
-from cowhand.log import create_session
+from cowhand.store.log import create_session
 
 AUTHOR = e.Author(name="Cowhand", email="cowhand@localhost")
 

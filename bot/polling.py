@@ -21,7 +21,7 @@ from bot.triggers.call import Place
 from bot.triggers.installations import label_everything, repositories_of
 from bot.webhook import accept
 from cowhand.events import Json
-from cowhand.schema import jobs
+from cowhand.store.schema import jobs
 from cowhand.telemetry import record_error
 
 FIRST_LOOK_BACK = 600

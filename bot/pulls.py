@@ -14,11 +14,11 @@ from bot.runtime import Bot
 from bot.text.aside import aside
 from bot.text.outgoing import defuse, fit
 from cowhand import events as e
-from cowhand.database import upsert
-from cowhand.grant import Repository
-from cowhand.log import Session, add_alias, append, read_session
-from cowhand.schema import sessions, watches
-from cowhand.state import State
+from cowhand.config.grant import Repository
+from cowhand.session.state import State
+from cowhand.store.database import upsert
+from cowhand.store.log import Session, add_alias, append, read_session
+from cowhand.store.schema import sessions, watches
 
 
 def is_open(pull: e.Pull) -> bool:

@@ -6,9 +6,9 @@ import re
 from dataclasses import dataclass, replace
 
 from bot.github.app import Repo
-from cowhand.config import Config, ConfigError
-from cowhand.config_file import layer, parse_config
-from cowhand.grant import under_ceiling
+from cowhand.config.file import layer, parse_config
+from cowhand.config.grant import under_ceiling
+from cowhand.config.repository import Config, ConfigError
 
 CONFIG_NAMES = (".github/cowhand.yml", ".github/cowhand.yaml")
 INSTRUCTION_NAMES = ("agents.md", "claude.md")

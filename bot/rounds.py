@@ -9,8 +9,8 @@ from bot.polling import Poll
 from bot.runtime import Bot
 from bot.schedule import Timetable
 from bot.triggers.installations import installations
-from cowhand.erasing import erase_expired
 from cowhand.service import every
+from cowhand.store.erasing import erase_expired
 
 
 class ForEachInstallation(Job, kind="each-installation"):

@@ -2,8 +2,8 @@ from bot.gateway.cache import GitCache
 from bot.github.app import GitHubApp
 from bot.jobs import Jobs
 from bot.switchboard import Switchboard
-from cowhand.log import Log
-from cowhand.settings import Settings
+from cowhand.config.settings import Settings
+from cowhand.store.log import Log
 
 
 class Bot:

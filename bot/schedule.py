@@ -18,7 +18,7 @@ from bot.text.outgoing import defuse
 from bot.triggers.call import Call, Place
 from bot.triggers.installations import repositories_of
 from bot.triggers.requests import Request
-from cowhand.config import ConfigError, Task
+from cowhand.config.repository import ConfigError, Task
 from cowhand.events import Json
 
 FIRST_LOOK_BACK = 300

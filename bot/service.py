@@ -21,10 +21,10 @@ from bot.rounds import rounds
 from bot.runtime import Bot
 from bot.triggers.installations import Survey
 from bot.webhook import LARGEST_BODY, webhook_route
+from cowhand.config.settings import Settings
 from cowhand.errors import Misconfigured
-from cowhand.log import Log
 from cowhand.service import every, health_route, internal_app, outbound_http, running, serving
-from cowhand.settings import Settings
+from cowhand.store.log import Log
 
 
 @asynccontextmanager

@@ -18,11 +18,11 @@ from bot.github.errors import Refused, Unavailable
 from bot.manifest import read_manifest
 from bot.pages.render import page, redirect, static_routes
 from bot.pages.signin import is_same
+from cowhand.config.keys import store_app, store_model_key
+from cowhand.config.settings import Settings, load_settings
 from cowhand.diagnosis import Finding, examine
 from cowhand.events import Json
-from cowhand.keys import store_app, store_model_key
 from cowhand.service import cancel
-from cowhand.settings import Settings, load_settings
 
 COOKIE = "cowhand_setup"
 # GitHub wants an address even for a hook that is switched off, and refuses a local one.

@@ -8,10 +8,10 @@ from bot.prompts import prompt
 from bot.repository_files import read_repository_files
 from bot.runtime import Bot
 from cowhand import events as e
-from cowhand.config import Config, ConfigError
-from cowhand.log import Session
+from cowhand.config.repository import Config, ConfigError
 from cowhand.prompts import prompt as common_prompt
-from cowhand.state import State
+from cowhand.session.state import State
+from cowhand.store.log import Session
 
 LONGEST_MESSAGE = 100_000
 

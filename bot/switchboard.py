@@ -13,11 +13,11 @@ from functools import partial
 
 from aiohttp import WSMsgType, web
 
-from cowhand import remote_hands
-from cowhand.database import Database
 from cowhand.errors import ToolError
-from cowhand.log import Session
 from cowhand.service import every
+from cowhand.store import remote_hands
+from cowhand.store.database import Database
+from cowhand.store.log import Session
 
 HEARTBEAT_SECONDS = 10
 REVOCATION_SECONDS = 2

@@ -23,9 +23,9 @@ from bot.prompts import prompt
 from bot.pulls import Look, OpenPull, describe_pull, is_open, look_again, track
 from bot.runtime import Bot
 from cowhand import events as e
-from cowhand.grant import Repository
-from cowhand.log import Session, append, has_key, read_session
-from cowhand.state import State
+from cowhand.config.grant import Repository
+from cowhand.session.state import State
+from cowhand.store.log import Session, append, has_key, read_session
 
 MOST_REPAIRS = 3
 VERDICTS = ("APPROVED", "CHANGES_REQUESTED", "DISMISSED")

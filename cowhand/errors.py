@@ -16,5 +16,14 @@ class Failure(Exception):
         self.next_step = next_step
 
 
+class Park(Exception):
+    """The session has to wait, and gives its worker up until then, or until new input comes."""
+
+    def __init__(self, seconds: float, reason: str, is_outage: bool = False) -> None:
+        super().__init__(reason)
+        self.seconds = seconds
+        self.is_outage = is_outage
+
+
 class ToolError(Exception):
     """A tool call failed. The model reads this text, so it says what to do next."""

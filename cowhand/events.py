@@ -4,9 +4,9 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import BaseModel, Field
 
-from cowhand.config import Config
+from cowhand.config.grant import Grant
+from cowhand.config.repository import Config
 from cowhand.errors import Layer
-from cowhand.grant import Grant
 
 Json = dict[str, Any]
 StopReason = Literal["end_turn", "requires_action", "stopped", "budget_reached", "error"]

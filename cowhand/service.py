@@ -17,9 +17,9 @@ from sqlalchemy import select
 from sqlalchemy.exc import SQLAlchemyError
 from yarl import URL
 
-from cowhand.database import Database
+from cowhand.config.settings import Settings
 from cowhand.errors import Layer, Misconfigured
-from cowhand.settings import Settings
+from cowhand.store.database import Database
 from cowhand.telemetry import record_error
 
 

@@ -5,9 +5,9 @@ import sys
 import tempfile
 
 from cowhand.cli.support import open_log
+from cowhand.config.settings import load_settings
 from cowhand.errors import Misconfigured
-from cowhand.settings import load_settings
-from worker.service import choose_provider
+from worker.app import choose_provider
 
 
 async def check() -> None:

@@ -5,10 +5,8 @@ import signal
 import sqlite3
 from contextlib import closing
 
-import worker.harness.default
-import worker.service  # noqa: F401
 from cowhand.cli import main
-from cowhand.database import _Sqlite
+from cowhand.store.database import _Sqlite
 from worker.gateway import Gateway
 
 # Taking a session is an event too. Only the first counts, or no step would ever be reached.

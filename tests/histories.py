@@ -1,7 +1,7 @@
 """Lengthens a resting session's log without running it."""
 
 from cowhand import events as e
-from cowhand.log import append, read_session
+from cowhand.store.log import append, read_session
 
 STEPS_PER_WINDOW = 200
 

@@ -18,7 +18,7 @@ import docker
 import psycopg
 import pytest
 
-from worker.sandbox import bubblewrap
+from worker.sandbox.providers import bubblewrap
 
 TEST_IMAGE = "cowhand-test-base"
 

@@ -6,8 +6,8 @@ import jsonschema
 import pytest
 import yaml
 
-from cowhand.config import Config, ConfigError, Task, valid_host_pattern
-from cowhand.config_file import json_schema, layer, parse_config
+from cowhand.config.file import json_schema, layer, parse_config
+from cowhand.config.repository import Config, ConfigError, Task, valid_host_pattern
 
 ROOT = Path(__file__).parent.parent
 SCHEMA = json.loads((ROOT / "cowhand.schema.json").read_text())
@@ -159,7 +159,7 @@ def test_other_text_is_no_host_pattern(text):
 
 
 def test_the_schema_is_current():
-    assert json_schema() == SCHEMA, "Run: python -m cowhand.config_file > cowhand.schema.json"
+    assert json_schema() == SCHEMA, "Run: python -m cowhand.config.file > cowhand.schema.json"
 
 
 def test_the_schema_accepts_what_the_parser_does():

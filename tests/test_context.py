@@ -7,9 +7,9 @@ import pytest
 from cowhand import events as e
 from cowhand.testing.model import Request, bash, rules, say, wire
 from cowhand.testing.model.prompt import Prompt
-from worker.harness.context import Context
 from worker.harness.replay import seen_at
-from worker.harness.replies import consequences, is_usable
+from worker.models.context import Context
+from worker.models.replies import consequences, is_usable
 
 PROMPT = e.AgentPrompt(system="Work.", tools=[], output_limit=40)
 REPLIES = [

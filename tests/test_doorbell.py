@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from cowhand.queue_arq import KNOCKS, ArqDoorbell
+from cowhand.store.queue_arq import KNOCKS, ArqDoorbell
 
 
 async def ignore(session_id):

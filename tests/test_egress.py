@@ -5,8 +5,8 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import pytest
 
-from worker import egress
-from worker.egress import EgressProxy, Policy, Target, address_allowed, choose_upstream, host_allowed
+from worker.sandbox.egress import proxy as egress
+from worker.sandbox.egress.proxy import EgressProxy, Policy, Target, address_allowed, choose_upstream, host_allowed
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nhi"
 SETUP = Policy(any_public=True)

@@ -3,7 +3,7 @@ import shlex
 
 import pytest
 
-from worker.environment import DEFAULT_IMAGE, files_to_read, infer
+from worker.environment.infer import DEFAULT_IMAGE, files_to_read, infer
 
 DEVCONTAINER = ".devcontainer/devcontainer.json"
 

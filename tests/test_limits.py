@@ -9,12 +9,12 @@ from bot import steering
 from bot.mcp import approval
 from bot.repository_files import LONGEST_INSTRUCTIONS, join_instructions
 from cowhand import events as e
-from cowhand.config import Config, ConfigError
-from cowhand.config_file import parse_config
+from cowhand.config.file import parse_config
+from cowhand.config.grant import Grant, Repository
+from cowhand.config.repository import Config, ConfigError
 from cowhand.errors import ToolError
-from cowhand.grant import Grant, Repository
-from cowhand.mcp import Call, Listing
-from cowhand.state import State
+from cowhand.mcp.messages import Call, Listing
+from cowhand.session.state import State
 from tests.sandbox.test_wire import HELLO, reply, stream_pair
 from worker.hands import mcp
 from worker.sandbox import link

@@ -20,12 +20,12 @@ from bot.text.hidden import image_urls, visible
 from bot.text.markdown import MAX_NESTING, MAX_TOKENS
 from bot.text.outgoing import defuse
 from cowhand import events as e
-from cowhand.config import ConfigError
-from cowhand.config_file import MAX_BYTES, MAX_DEPTH, MAX_VALUES, parse_config
+from cowhand.config.file import MAX_BYTES, MAX_DEPTH, MAX_VALUES, parse_config
+from cowhand.config.repository import ConfigError
 from tests.sandbox.test_wire import FIRST_CALL, RESULT, fake_resident, frame, reply
 from tests.test_context import PROMPT, Simulation
+from worker.sandbox.inside.resident import DATA, HEADER, MAX_FRAME, OPEN
 from worker.sandbox.provider import SandboxError
-from worker.sandbox.resident import DATA, HEADER, MAX_FRAME, OPEN
 
 MEMORY = 2**30
 CPU_SECONDS = 60

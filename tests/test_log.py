@@ -12,15 +12,15 @@ from alembic.migration import MigrationContext
 from sqlalchemy import update
 from sqlalchemy.exc import OperationalError
 
-from cowhand import database as databases
 from cowhand import events as e
-from cowhand import leases
-from cowhand.config import Config
-from cowhand.database import open_database
+from cowhand.config.grant import Grant, Repository
+from cowhand.config.repository import Config
 from cowhand.errors import Misconfigured
-from cowhand.grant import Grant, Repository
-from cowhand.log import SHARED_POOL, LeaseLost, Log, append, create_session, new_session_id
-from cowhand.schema import metadata, sessions
+from cowhand.store import database as databases
+from cowhand.store import leases
+from cowhand.store.database import open_database
+from cowhand.store.log import SHARED_POOL, LeaseLost, Log, append, create_session, new_session_id
+from cowhand.store.schema import metadata, sessions
 from tests.services import Postgres
 
 

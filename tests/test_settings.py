@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from cowhand.config.keys import store_app
+from cowhand.config.settings import Settings, load_settings
 from cowhand.errors import Misconfigured
-from cowhand.keys import store_app
-from cowhand.settings import Settings, load_settings
 
 
 def test_the_manual_lists_every_setting_and_no_other():

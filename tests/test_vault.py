@@ -16,10 +16,10 @@ from bot.vault.keys import Unreadable
 from bot.vault.scrub import Scrubber
 from bot.vault.store import Vault
 from cowhand.cli.vault import vault as command
-from cowhand.database import open_database
-from cowhand.grant import Repository
-from cowhand.schema import vault as table
-from cowhand.settings import Settings
+from cowhand.config.grant import Repository
+from cowhand.config.settings import Settings
+from cowhand.store.database import open_database
+from cowhand.store.schema import vault as table
 
 SECRET = "hunter2/hunter2"
 ENTRY = Index(url="https://index.example/py/", secret=SECRET, repositories=["Acme/*", "other/open"])
@@ -145,7 +145,5 @@ def test_the_commands_explain_mistakes_and_never_print_a_secret(tmp_path):
 
 
 def test_starting_does_not_import_the_sdk():
-    code = (
-        "import sys, bot.service, worker.service, cowhand.cli; print(sorted({'mcp', 'mcp_types'} & set(sys.modules)))"
-    )
+    code = "import sys, bot.service, worker.app, cowhand.cli; print(sorted({'mcp', 'mcp_types'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"

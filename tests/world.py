@@ -15,8 +15,8 @@ from bot.jobs import KINDS
 from bot.outbox import Write
 from cowhand import events as e
 from cowhand.cli.support import open_log
-from cowhand.schema import jobs, sessions
-from cowhand.settings import load_settings
+from cowhand.config.settings import load_settings
+from cowhand.store.schema import jobs, sessions
 from cowhand.testing.github import GitHubStandIn
 from cowhand.testing.model import ModelStandIn, bash, call, in_order, say
 from cowhand.testing.people import Person, until
@@ -24,8 +24,8 @@ from tests.deployments import InProcess, as_environment
 from tests.sdk_types import is_a_request
 from tests.services import TEST_IMAGE, need_sandbox
 from tests.standins import schemas
-from worker.service import choose_provider
-from worker.workspace.fleet import Fleet
+from worker.app import choose_provider
+from worker.sandbox.fleet import Fleet
 
 FILES = {"README.md": "# Widgets\n", "app.py": "def answer():\n    return 41\n"}
 DEFAULTS = {"checks_grace_seconds": 0.3, "waiting_sandboxes": 0, "poll_seconds": 3600}

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import anthropic
 
+from cowhand.config.settings import Settings
 from cowhand.errors import Failure, Misconfigured
-from cowhand.money import price_of
-from cowhand.settings import Settings
-from worker.environment import DEFAULT_IMAGE
-from worker.harness.clients import open_client
+from cowhand.store.money import price_of
+from worker.app import first_working_provider
+from worker.environment.infer import DEFAULT_IMAGE
+from worker.models.clients import open_client
+from worker.sandbox.fleet import limits
 from worker.sandbox.link import Link
 from worker.sandbox.provider import SandboxError
-from worker.service import first_working_provider
-from worker.workspace.fleet import limits
 
 MODEL_REMEDIES = {
     401: "The key was refused. Check ANTHROPIC_API_KEY, or your cloud's credentials.",

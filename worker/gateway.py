@@ -11,11 +11,10 @@ from aiohttp import web
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, wait_exponential
 from yarl import URL
 
-from cowhand.errors import ToolError
-from cowhand.leases import Lease
-from cowhand.log import LeaseLost
+from cowhand.errors import Park, ToolError
+from cowhand.store.leases import Lease
+from cowhand.store.log import LeaseLost
 from cowhand.telemetry import record_error
-from worker.session import Park
 
 PATIENCE_SECONDS = 60
 REQUEST_HEADERS = ("Accept", "Content-Type", "Content-Encoding", "Git-Protocol")

@@ -1,13 +1,10 @@
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from cowhand.log import Log
-from cowhand.settings import Settings
-
-if TYPE_CHECKING:
-    from worker.gateway import Gateway
-    from worker.harness.model import Model
-    from worker.workspace.fleet import Fleet
+from cowhand.config.settings import Settings
+from cowhand.store.log import Log
+from worker.gateway import Gateway
+from worker.models.model import Model
+from worker.sandbox.fleet import Fleet
 
 
 @dataclass(frozen=True)
@@ -16,6 +13,6 @@ class Runtime:
 
     settings: Settings
     log: Log
-    model: "Model"
-    gateway: "Gateway"
-    fleet: "Fleet"
+    model: Model
+    gateway: Gateway
+    fleet: Fleet

@@ -8,22 +8,17 @@ from typing import TypeVar
 from sqlalchemy import Connection
 
 from cowhand import events as e
-from cowhand import leases, money
-from cowhand.leases import Lease
-from cowhand.log import Session, append, read_events
+from cowhand.errors import Park
+from cowhand.store import leases, money
+from cowhand.store.leases import Lease
+from cowhand.store.log import Session, append, read_events
 from cowhand.telemetry import DOLLARS, TOKENS
 from worker.runtime import Runtime
 
+__all__ = ["LeasedSession", "Park"]
+
 T = TypeVar("T")
 FRESH_SECONDS = 0.01
-
-
-class Park(Exception):
-    """The session has to wait, and gives its worker up until then, or until new input comes."""
-
-    def __init__(self, seconds: float, reason: str, is_outage: bool = False) -> None:
-        super().__init__(reason)
-        self.seconds, self.is_outage = seconds, is_outage
 
 
 class LeasedSession:

@@ -18,8 +18,8 @@ from sqlalchemy.exc import SQLAlchemyError
 from bench.chaos_run.agent import Agent, ask_for
 from bench.chaos_run.audit import Task, is_finished, problems_of
 from bench.chaos_run.faults import Faults
-from cowhand.schema import events, jobs
 from cowhand.service import serving
+from cowhand.store.schema import events, jobs
 from cowhand.testing.people import until
 from tests.deployments import Process, Processes
 from tests.services import Postgres, Redis

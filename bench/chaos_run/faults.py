@@ -14,10 +14,10 @@ from redis import RedisError
 from sqlalchemy import select
 from sqlalchemy.exc import SQLAlchemyError
 
-from cowhand.schema import sandboxes, sessions
+from cowhand.store.schema import sandboxes, sessions
 from cowhand.testing.github import Fault as GitHubFault
 from cowhand.testing.model.faults import Fault as ModelFault
-from worker.sandbox.bubblewrap import start_time
+from worker.sandbox.providers.bubblewrap import start_time
 
 POSTS = re.compile(r"/(comments|pulls|git-receive-pack)$")
 MODEL_CUTS = (ModelFault.cut_connection(), ModelFault.early_eof(), ModelFault.error_event())

@@ -4,9 +4,9 @@ import time
 
 from sqlalchemy import select, update
 
-from cowhand import leases, log
 from cowhand.cli import main
-from cowhand.schema import sessions
+from cowhand.store import leases, log
+from cowhand.store.schema import sessions
 from worker.sandbox.link import Link
 
 

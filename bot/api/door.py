@@ -11,8 +11,8 @@ from sqlalchemy.exc import SQLAlchemyError
 from bot.github.errors import Refused, Unavailable
 from bot.repository_files import EmptyRepository
 from bot.runtime import Bot
-from cowhand.config import ConfigError
-from cowhand.log import NoSuchSession
+from cowhand.config.repository import ConfigError
+from cowhand.store.log import NoSuchSession
 from cowhand.telemetry import record_error
 
 Endpoint = Callable[[Bot, web.Request], Awaitable[web.StreamResponse]]

@@ -13,8 +13,8 @@ from bot.api.sessions import require_served
 from bot.runtime import Bot
 from bot.sse import Stream, serve_stream
 from cowhand import events as e
-from cowhand.log import read_events
-from cowhand.schema import events
+from cowhand.store.log import read_events
+from cowhand.store.schema import events
 
 AT_ONCE = 50
 LARGEST_PAGE = 8 * 2**20  # characters; one result can hold megabytes

@@ -3,8 +3,8 @@
 from datetime import UTC, datetime
 
 from cowhand import events as e
-from cowhand.log import Session
-from cowhand.settings import Settings
+from cowhand.config.settings import Settings
+from cowhand.store.log import Session
 
 STATUSES = {"queued": "running", "running": "running", "rescheduling": "rescheduling", "idle": "idle"}
 STOP_REASONS = {"stopped": "end_turn", "error": "retries_exhausted"}

@@ -19,10 +19,10 @@ from bot.repository_files import read_repository_files
 from bot.runtime import Bot
 from bot.triggers.requests import REVIEW_HARNESS
 from cowhand import events as e
-from cowhand.grant import Grant, branch_name
-from cowhand.log import Session, append, create_session, new_session_id, read_session
-from cowhand.schema import sessions
-from cowhand.timeline import one_line
+from cowhand.config.grant import Grant, branch_name
+from cowhand.session.timeline import one_line
+from cowhand.store.log import Session, append, create_session, new_session_id, read_session
+from cowhand.store.schema import sessions
 
 s = sessions.c
 

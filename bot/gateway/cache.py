@@ -17,9 +17,9 @@ from bot.gateway.git import Git, GitError
 from bot.github.app import GitHubApp, Purpose
 from bot.github.errors import Refused, Unavailable
 from bot.github.tokens import Token, tries
-from cowhand.grant import Repository
+from cowhand.config.grant import Repository
+from cowhand.config.settings import Settings
 from cowhand.service import trusted_certificates
-from cowhand.settings import Settings
 
 REFSPECS = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
 UNAUTHORISED = re.compile(r"Authentication failed|could not read Username|error: 401")

@@ -11,9 +11,9 @@ from structlog.contextvars import bind_contextvars, unbind_contextvars
 from bot.gateway.git import GitError
 from bot.github.errors import Refused, Unavailable
 from bot.runtime import Bot
-from cowhand import leases
 from cowhand.errors import ToolError
-from cowhand.log import LeaseLost, Session
+from cowhand.store import leases
+from cowhand.store.log import LeaseLost, Session
 from cowhand.telemetry import record_error
 
 Handler = Callable[[Bot, Session, web.Request], Awaitable[web.StreamResponse]]

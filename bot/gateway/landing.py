@@ -8,8 +8,8 @@ from bot.jobs import Attempt, Job, Later
 from bot.pulls import watch
 from bot.runtime import Bot
 from cowhand import events as e
-from cowhand.grant import Repository
-from cowhand.log import Session, append, read_session
+from cowhand.config.grant import Repository
+from cowhand.store.log import Session, append, read_session
 
 LONGEST_PUSH_SECONDS = 900
 

@@ -7,9 +7,9 @@ from yarl import URL
 
 from bot.github.errors import Refused, Unavailable
 from bot.runtime import Bot
+from cowhand.config.grant import Repository
 from cowhand.errors import ToolError
 from cowhand.events import Json
-from cowhand.grant import Repository
 
 LFS_JSON = "application/vnd.git-lfs+json"
 AGENT = {"User-Agent": "git-lfs/3.0.0 (cowhand)"}  # GitHub's LFS turns other clients away

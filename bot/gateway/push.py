@@ -16,10 +16,10 @@ from bot.granting import is_protected, rules_of
 from bot.repository_files import read_config
 from bot.runtime import Bot
 from cowhand import events as e
-from cowhand.config import ConfigError
-from cowhand.grant import Repository
-from cowhand.log import Session
-from cowhand.timeline import printable
+from cowhand.config.grant import Repository
+from cowhand.config.repository import ConfigError
+from cowhand.session.timeline import printable
+from cowhand.store.log import Session
 
 LARGEST_PACK = 2**30
 LARGEST_HELD_DIFF = 2**21

@@ -6,9 +6,9 @@ from pathspec import GitIgnoreSpec
 
 from bot.gateway.git import Git
 from bot.gateway.packets import NOTHING, Update
-from cowhand.grant import Repository
-from cowhand.settings import Settings
-from cowhand.state import State
+from cowhand.config.grant import Repository
+from cowhand.config.settings import Settings
+from cowhand.session.state import State
 
 
 def against_ref(state: State, repository: Repository, update: Update) -> str | None:

@@ -8,8 +8,8 @@ from bot.github.app import Repo
 from bot.github.errors import Refused
 from bot.outbox import URGENT_BURST, take_turn
 from bot.runtime import Bot
+from cowhand.config.grant import Repository
 from cowhand.events import Json
-from cowhand.grant import Repository
 
 MOST_COMMITS = 50
 LARGEST_INLINE = 200_000

@@ -14,9 +14,9 @@ from bot.gateway.rules import against_ref, needs_approval
 from bot.granting import would_leak
 from bot.runtime import Bot
 from cowhand import events as e
+from cowhand.config.grant import Repository
 from cowhand.errors import ToolError
-from cowhand.grant import Repository
-from cowhand.log import Session
+from cowhand.store.log import Session
 
 REPOSITORY = "/git/{owner}/{name}.git"
 

@@ -9,7 +9,7 @@ from bot.gateway.door import guarded
 from bot.gateway.git import Git
 from bot.runtime import Bot
 from cowhand.errors import ToolError
-from cowhand.log import Session
+from cowhand.store.log import Session
 
 LARGEST_FILE = 2**20
 

@@ -19,9 +19,9 @@ from bot.text.aside import parsed
 from bot.text.outgoing import defuse
 from bot.threads import Thread, as_it_stood
 from cowhand import events as e
+from cowhand.config.grant import Repository
 from cowhand.errors import ToolError
-from cowhand.grant import Repository
-from cowhand.log import Session, has_key
+from cowhand.store.log import Session, has_key
 from cowhand.tools import OpenPullRequest, ReadThread, ReplyToNote, SubmitReview
 
 WAIT_SECONDS = 45

@@ -17,10 +17,10 @@ from bot.github.client import PAGE, Answers, Client, Limit
 from bot.github.errors import Refused
 from bot.github.payloads import timestamp
 from bot.github.tokens import Token
+from cowhand.config.grant import Repository
+from cowhand.config.settings import Settings
 from cowhand.errors import Misconfigured
 from cowhand.events import Author
-from cowhand.grant import Repository
-from cowhand.settings import Settings
 
 T = TypeVar("T")
 Purpose = Literal["api", "read", "push", "list"]

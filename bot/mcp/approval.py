@@ -7,8 +7,8 @@ from sqlalchemy import Connection
 
 from cowhand import events as e
 from cowhand.errors import ToolError
-from cowhand.log import Log, Session, append, read_session
-from cowhand.mcp import Call
+from cowhand.mcp.messages import Call
+from cowhand.store.log import Log, Session, append, read_session
 
 LONGEST_INPUT = 8000
 MOST_HELD = 5

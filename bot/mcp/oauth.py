@@ -5,8 +5,8 @@ from mcp.client.oauth import OAuthApp, RegisteredClient, ServerSettings, StoreKe
 
 from bot.vault.entries import HttpServer
 from bot.vault.store import Vault, sign_in_prefix
+from cowhand.config.settings import Settings
 from cowhand.service import tls_context
-from cowhand.settings import Settings
 
 
 class _Store:

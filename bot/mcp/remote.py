@@ -15,13 +15,13 @@ from bot.mcp.oauth import oauth
 from bot.vault.entries import HttpServer
 from bot.vault.scrub import Scrubber
 from bot.vault.store import Vault
-from cowhand import mcp_client
+from cowhand.config.settings import Settings
 from cowhand.errors import ToolError
 from cowhand.events import Json
-from cowhand.log import LeaseLost
-from cowhand.mcp import CALL_SECONDS, Allowed, Call
+from cowhand.mcp import client as mcp_client
+from cowhand.mcp.messages import CALL_SECONDS, Allowed, Call
 from cowhand.service import tls_context
-from cowhand.settings import Settings
+from cowhand.store.log import LeaseLost
 from cowhand.telemetry import record_error
 
 CONNECT_SECONDS = 60  # long enough to wait for another bot's refresh

@@ -12,8 +12,8 @@ from bot.vault.entries import SCOPE_HINT, HttpServer, StdioServer
 from bot.vault.store import Vault
 from cowhand import events as e
 from cowhand.errors import ToolError
-from cowhand.log import Session
-from cowhand.mcp import Allowed, Call, Clearance, Listing, chosen_servers, load_sdk, matches
+from cowhand.mcp.messages import Allowed, Call, Clearance, Listing, chosen_servers, load_sdk, matches
+from cowhand.store.log import Session
 
 if TYPE_CHECKING:
     from bot.mcp.remote import Remote

@@ -13,8 +13,8 @@ from bot.mcp.oauth import oauth
 from bot.vault.entries import HttpServer
 from bot.vault.scrub import Scrubber
 from bot.vault.store import Vault
+from cowhand.config.settings import Settings
 from cowhand.errors import Misconfigured
-from cowhand.settings import Settings
 
 
 async def sign_in(settings: Settings, vault: Vault, name: str, port: int, paste: bool) -> None:

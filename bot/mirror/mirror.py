@@ -15,10 +15,10 @@ from bot.outbox import Comment
 from bot.pulls import watch
 from bot.runtime import Bot
 from cowhand import events as e
-from cowhand.log import PAGE, Session, read_events
-from cowhand.money import spent_by
-from cowhand.schema import sessions
 from cowhand.service import every
+from cowhand.store.log import PAGE, Session, read_events
+from cowhand.store.money import spent_by
+from cowhand.store.schema import sessions
 from cowhand.telemetry import record_error
 
 s = sessions.c

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from bot.pulls import is_open
 from cowhand import events as e
-from cowhand.timeline import call_text
+from cowhand.session.timeline import call_text
 
 FOLDED = [kind for kind in e.TYPES.values() if kind not in (e.ToolResult, e.HarnessRecord, e.AgentPrompt)]
 LONGEST_ANSWER = 40_000

@@ -7,8 +7,8 @@ from functools import partial
 from bot.mirror.report import LONGEST_DIFF, Report
 from bot.posts import post
 from bot.text.aside import aside
-from cowhand.log import Session
-from cowhand.settings import Settings
+from cowhand.config.settings import Settings
+from cowhand.store.log import Session
 
 
 async def render(report: Report, session: Session, spent: float, settings: Settings) -> str:

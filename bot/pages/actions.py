@@ -12,8 +12,8 @@ from bot.pages.visit import Routes, Visit
 from bot.prompts import prompt
 from bot.triggers.stopping import interrupt, remember_stop
 from cowhand import events as e
-from cowhand.log import Session, append, read_session
-from cowhand.state import State
+from cowhand.session.state import State
+from cowhand.store.log import Session, append, read_session
 
 
 def awaiting(state: State) -> str:

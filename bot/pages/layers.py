@@ -7,8 +7,8 @@ from cachetools import LRUCache
 from sqlalchemy import Connection
 
 from cowhand import events as e
-from cowhand.database import Database
-from cowhand.log import Session, read_events
+from cowhand.store.database import Database
+from cowhand.store.log import Session, read_events
 from cowhand.tools import Ask, Bash, Delegate, Editor, Memory, Recall
 
 AT_ONCE = 200

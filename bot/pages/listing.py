@@ -7,8 +7,8 @@ from sqlalchemy import select, tuple_
 
 from bot.pages.render import Problem
 from bot.pages.visit import Routes, Visit
-from cowhand.log import Session
-from cowhand.schema import sessions
+from cowhand.store.log import Session
+from cowhand.store.schema import sessions
 
 s = sessions.c
 PAGE = 50

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, func, select
 
 from bot.pages.render import Problem
 from bot.pages.visit import Routes, Visit
-from cowhand.schema import hands, sessions, workers
+from cowhand.store.schema import hands, sessions, workers
 
 ALIVE_SECONDS = 60
 MOST_WORKERS = 200

@@ -7,7 +7,7 @@ from aiohttp import web
 from bot.pages.render import Problem, redirect
 from bot.pages.visit import Routes, Visit
 from bot.steering import clean
-from cowhand.memory import delete_note, note_path, read_notes, write_note
+from cowhand.store.memory import delete_note, note_path, read_notes, write_note
 
 
 async def _chosen(visit: Visit, key: str) -> dict[str, str]:

@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
-from cowhand.timeline import call_text, gist, one_line, printable
+from cowhand.session.timeline import call_text, gist, one_line, printable
 
 STATIC = {"style.css": "text/css", "live.js": "text/javascript"}
 _CONTENT = {name: (files("bot.pages") / "static" / name).read_bytes() for name in STATIC}

@@ -17,11 +17,11 @@ from bot.pages.visit import Routes, Visit
 from bot.sse import Stream, serve_stream
 from bot.steering import approval_for
 from cowhand import events as e
-from cowhand.grant import Repository
-from cowhand.log import NoSuchSession, Session, read_events
-from cowhand.money import spent_by
-from cowhand.schema import sessions
-from cowhand.timeline import full_text, printable
+from cowhand.config.grant import Repository
+from cowhand.session.timeline import full_text, printable
+from cowhand.store.log import NoSuchSession, Session, read_events
+from cowhand.store.money import spent_by
+from cowhand.store.schema import sessions
 
 TICK_SECONDS = 0.3
 LONGEST_DIFF = 300_000

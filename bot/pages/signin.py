@@ -17,8 +17,8 @@ from bot.github.tokens import Token
 from bot.pages.render import page, redirect
 from bot.pages.tickets import SECONDS, Purpose, Tickets
 from bot.runtime import Bot
-from cowhand.database import Database
-from cowhand.settings import Settings, load_settings
+from cowhand.config.settings import Settings, load_settings
+from cowhand.store.database import Database
 
 OWN_PATH = re.compile(r"/(?![/\\])[!-~]{0,1000}")
 

@@ -9,7 +9,7 @@ from sqlalchemy import func, select
 
 from bot.pages.render import Problem
 from bot.pages.visit import Routes, Visit
-from cowhand.schema import charges, sessions
+from cowhand.store.schema import charges, sessions
 
 SPANS = (7, 30, 90)
 

@@ -15,10 +15,10 @@ from cryptography.fernet import Fernet, InvalidToken
 from cryptography.hazmat.primitives import serialization
 from sqlalchemy import Connection, delete
 
-from cowhand import facts, schema
-from cowhand.database import Database
+from cowhand.config.settings import Settings
 from cowhand.errors import Misconfigured
-from cowhand.settings import Settings
+from cowhand.store import facts, schema
+from cowhand.store.database import Database
 
 Purpose = Literal["link", "attempt", "sign-in"]
 SECONDS: dict[Purpose, int] = {"link": 600, "attempt": 600, "sign-in": 12 * 3600}

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from sqlalchemy import Connection
 
 from cowhand import events as e
-from cowhand.log import read_events
-from cowhand.timeline import full_text
+from cowhand.session.timeline import full_text
+from cowhand.store.log import read_events
 
 PAGE = 150
 AT_ONCE = 25  # an event can hold megabytes

@@ -21,10 +21,10 @@ from bot.pages.render import Problem, headers, page
 from bot.pages.signin import SignIn, Viewer, is_same
 from bot.repository_files import EmptyRepository
 from bot.runtime import Bot
-from cowhand.config import ConfigError
+from cowhand.config.repository import ConfigError
 from cowhand.errors import ToolError
-from cowhand.log import NoSuchSession, Session
-from cowhand.schema import sessions
+from cowhand.store.log import NoSuchSession, Session
+from cowhand.store.schema import sessions
 from cowhand.telemetry import record_error
 
 RECHECK_SECONDS = 50.0

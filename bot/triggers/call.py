@@ -10,7 +10,7 @@ from bot.outbox import Comment, React
 from bot.posts import post
 from bot.runtime import Bot
 from bot.threads import Entry
-from cowhand.log import Session
+from cowhand.store.log import Session
 
 _lanes: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 

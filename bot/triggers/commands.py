@@ -21,11 +21,11 @@ from bot.text.commands import Command, parse_command
 from bot.triggers.call import Call
 from bot.triggers.requests import Request
 from bot.triggers.stopping import STALE_SECONDS, stop, stopped_at
-from cowhand.config import valid_host_pattern
-from cowhand.grant import may_allow
-from cowhand.log import Session, has_key
-from cowhand.schema import jobs
+from cowhand.config.grant import may_allow
+from cowhand.config.repository import valid_host_pattern
 from cowhand.service import cancel
+from cowhand.store.log import Session, has_key
+from cowhand.store.schema import jobs
 
 # Two bots with people's accounts could otherwise answer each other for ever.
 THREAD_BURST, THREAD_INTERVAL = 20, 180

@@ -15,7 +15,7 @@ from bot.triggers.delivery import Delivery
 from bot.triggers.issues import LABEL
 from bot.triggers.stopping import interrupt
 from cowhand.events import Json
-from cowhand.schema import sessions
+from cowhand.store.schema import sessions
 
 
 class CreateLabel(Write, kind="label"):

@@ -15,8 +15,8 @@ from bot.triggers.commands import hear
 from bot.triggers.delivery import RepositoryDelivery
 from bot.triggers.issues import ThreadChanged
 from cowhand import events as e
-from cowhand.config import ConfigError
-from cowhand.log import Session
+from cowhand.config.repository import ConfigError
+from cowhand.store.log import Session
 
 
 class PullRequest(payloads.Issue):

@@ -21,9 +21,9 @@ from bot.text.invisible import without_invisible
 from bot.threads import Thread
 from bot.triggers.call import Call
 from cowhand import events as e
-from cowhand.config import ConfigError
-from cowhand.grant import Grant
-from cowhand.log import Session, add_alias, append, create_session, new_session_id
+from cowhand.config.grant import Grant
+from cowhand.config.repository import ConfigError
+from cowhand.store.log import Session, add_alias, append, create_session, new_session_id
 
 REVIEW_HARNESS = "review"
 

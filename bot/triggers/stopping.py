@@ -9,8 +9,8 @@ from bot.pulls import is_open
 from bot.runtime import Bot
 from bot.triggers.call import Place
 from cowhand import events as e
-from cowhand import facts, schema
-from cowhand.log import Session, append, read_session
+from cowhand.store import facts, schema
+from cowhand.store.log import Session, append, read_session
 
 STALE_SECONDS = 2 * 86400  # an older request is not started anyway
 REASONS = {

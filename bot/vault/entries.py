@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
-from cowhand.grant import Repository
-from cowhand.mcp import Program
+from cowhand.config.grant import Repository
+from cowhand.mcp.messages import Program
 
 SCOPE_HINT = "The operator registers it with `cowhand vault add`, and names a public repository in full."
 

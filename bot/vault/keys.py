@@ -9,8 +9,8 @@ from pathlib import Path
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+from cowhand.config.keys import write_private
 from cowhand.errors import Misconfigured
-from cowhand.keys import write_private
 
 KEY_BYTES, NONCE_BYTES = 32, 12
 

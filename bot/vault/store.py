@@ -10,11 +10,11 @@ from sqlalchemy import ColumnElement, Connection, delete, func, select, update
 
 from bot.vault.entries import ENTRY, Entry
 from bot.vault.keys import KeyFile, Unreadable, new_key, seal, unseal
-from cowhand.database import Database, upsert
+from cowhand.config.grant import Repository
+from cowhand.config.settings import Settings
 from cowhand.errors import Misconfigured, ToolError
-from cowhand.grant import Repository
-from cowhand.schema import vault
-from cowhand.settings import Settings
+from cowhand.store.database import Database, upsert
+from cowhand.store.schema import vault
 
 KEY_ROW, ENTRIES = "key", "entry/"
 WRONG_KEY = "COWHAND_VAULT_KEY_FILE does not hold the key that the vault is sealed with. Every bot needs the same file."

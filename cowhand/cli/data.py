@@ -15,8 +15,8 @@ async def backup(file: Path) -> None:
 
     Example: cowhand backup cowhand.tar.gz
     """
-    from cowhand.backup import back_up
-    from cowhand.settings import load_settings
+    from cowhand.config.settings import load_settings
+    from cowhand.store.backup import back_up
 
     try:
         count = await back_up(load_settings(), file)
@@ -30,8 +30,8 @@ async def backup(file: Path) -> None:
 @asynchronous
 async def restore(file: Path) -> None:
     """Load a backup into an empty home and database, with spending paused."""
-    from cowhand import backup
-    from cowhand.settings import load_settings
+    from cowhand.config.settings import load_settings
+    from cowhand.store import backup
 
     try:
         count = await backup.restore(load_settings(), file)
@@ -46,7 +46,7 @@ async def restore(file: Path) -> None:
 @asynchronous
 async def purge(session: str) -> None:
     """Erase a session. Its branch, pull request and comments stay on GitHub."""
-    from cowhand.erasing import erase
+    from cowhand.store.erasing import erase
 
     async with open_log() as log:
         found = await find_session(log, session)

@@ -14,19 +14,19 @@ from bot.pages import operator_link
 from cowhand.cli.display import show_turn
 from cowhand.cli.stack import open_stack
 from cowhand.cli.support import open_log
+from cowhand.config.settings import load_settings
 from cowhand.errors import Misconfigured
-from cowhand.log import Log, Session
-from cowhand.settings import load_settings
+from cowhand.session.timeline import printable
+from cowhand.store.log import Log, Session
 from cowhand.telemetry import configure_logging
 from cowhand.testing import story
 from cowhand.testing.github import GitHubStandIn
 from cowhand.testing.model import ModelStandIn
 from cowhand.testing.people import Person, until
-from cowhand.timeline import printable
-from worker.environment import DEFAULT_IMAGE
+from worker.environment.infer import DEFAULT_IMAGE
+from worker.sandbox.fleet import Fleet
 from worker.sandbox.link import Link
 from worker.sandbox.provider import WORKSPACE, Resources, SandboxError
-from worker.workspace.fleet import Fleet
 
 OTHER_SANDBOXES = (
     "To use an image that the engine already has, set COWHAND_SANDBOX_IMAGE. "

@@ -6,8 +6,8 @@ import time
 import click
 
 from cowhand import events as e
-from cowhand.log import Log
-from cowhand.timeline import full_text, gist, one_line, printable
+from cowhand.session.timeline import full_text, gist, one_line, printable
+from cowhand.store.log import Log
 
 COLOURS = {"user": "cyan", "system": "cyan", "git": "green", "github": "green", "sandbox": "yellow"}
 RESULT_LINES = 6

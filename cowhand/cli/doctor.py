@@ -11,17 +11,17 @@ from bot.diagnosis import check_git, check_health, examine_github
 from bot.gateway.git import Git
 from bot.github.app import GitHubApp
 from bot.runtime import Bot
-from cowhand import facts
 from cowhand.cli.live import try_live
 from cowhand.cli.support import open_log
+from cowhand.config.settings import Settings, load_settings
 from cowhand.diagnosis import Finding, examine
 from cowhand.errors import Misconfigured
-from cowhand.log import Log
-from cowhand.queue_arq import ArqDoorbell
 from cowhand.service import outbound_http
-from cowhand.settings import Settings, load_settings
+from cowhand.session.timeline import printable
+from cowhand.store import facts
+from cowhand.store.log import Log
+from cowhand.store.queue_arq import ArqDoorbell
 from cowhand.telemetry import configure_logging
-from cowhand.timeline import printable
 from worker.diagnosis import check_model, check_sandbox
 
 

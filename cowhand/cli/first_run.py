@@ -3,8 +3,8 @@
 import click
 
 from bot.setup import Setup
+from cowhand.config.settings import Settings
 from cowhand.service import outbound_http, serving
-from cowhand.settings import Settings
 from worker.diagnosis import check_model, check_sandbox
 
 

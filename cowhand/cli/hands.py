@@ -17,9 +17,9 @@ async def hand(urls: tuple[str, ...]) -> None:
     """
     from urllib.parse import urlsplit
 
-    from cowhand.settings import load_settings
+    from cowhand.config.settings import load_settings
     from cowhand.telemetry import configure_logging
-    from worker.remote.hand import run_hand
+    from worker.remote_hand import run_hand
 
     for url in urls:
         if urlsplit(url).scheme not in ("http", "https"):
@@ -43,7 +43,7 @@ async def add(name: str, repositories: tuple[str, ...], description: str) -> Non
 
     Example: cowhand hands add gpu --repository acme/models --description "Has an A100"
     """
-    from cowhand.remote_hands import register
+    from cowhand.store.remote_hands import register
 
     async with open_log() as log:
         click.echo(await log.database.write(lambda c: register(c, name, list(repositories), description)))
@@ -55,7 +55,7 @@ async def list_hands() -> None:
     """List the registered hands."""
     from sqlalchemy import select
 
-    from cowhand.schema import hands as table
+    from cowhand.store.schema import hands as table
 
     async with open_log() as log:
         found = await log.database.read(lambda c: c.execute(select(table).order_by(table.c.name)).all())
@@ -71,7 +71,7 @@ async def list_hands() -> None:
 @asynchronous
 async def revoke_hand(name: str) -> None:
     """Revoke a hand's key, which cuts its connections within seconds."""
-    from cowhand.remote_hands import revoke
+    from cowhand.store.remote_hands import revoke
 
     async with open_log() as log:
         if not await log.database.write(lambda c: revoke(c, name)):

@@ -20,14 +20,14 @@ from bot.schedule import OpenOwnIssue
 from bot.service import open_bot, open_gateway
 from bot.triggers.call import Place
 from cowhand import events as e
-from cowhand import schema
 from cowhand.cli.support import open_log
+from cowhand.config.settings import Settings
 from cowhand.diagnosis import Finding
-from cowhand.log import Session
 from cowhand.prompts import prompt
-from cowhand.settings import Settings
-from cowhand.timeline import gist, one_line
-from worker.service import open_worker
+from cowhand.session.timeline import gist, one_line
+from cowhand.store import schema
+from cowhand.store.log import Session
+from worker.app import open_worker
 
 BUDGET = 1
 STEPS = {

@@ -14,8 +14,8 @@ async def login(url: str | None) -> None:
     Example: cowhand login --url http://localhost:8080
     """
     from bot.pages import operator_link
-    from cowhand.config import join_host
-    from cowhand.settings import load_settings
+    from cowhand.config.repository import join_host
+    from cowhand.config.settings import load_settings
 
     settings = load_settings()
     host = "127.0.0.1" if settings.host in ("0.0.0.0", "::") else settings.host

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def _note(_context: click.Context, _parameter: click.Parameter, typed: str) -> str:
-    from cowhand.memory import note_path
+    from cowhand.store.memory import note_path
 
     return note_path(typed)
 
@@ -19,7 +19,7 @@ def _note(_context: click.Context, _parameter: click.Parameter, typed: str) -> s
 def _key(connection: "Connection", name: str) -> str:
     from sqlalchemy import func, select
 
-    from cowhand.schema import sessions
+    from cowhand.store.schema import sessions
 
     known = select(sessions.c.repository).where(func.lower(sessions.c.name) == name.lower())
     if key := connection.scalar(known.order_by(sessions.c.created_at.desc()).limit(1)):
@@ -38,8 +38,8 @@ async def list_notes() -> None:
     """List every note."""
     from sqlalchemy import select
 
-    from cowhand.schema import memories
-    from cowhand.timeline import one_line
+    from cowhand.session.timeline import one_line
+    from cowhand.store.schema import memories
 
     async with open_log() as log:
         query = select(memories).order_by(memories.c.repository_name, memories.c.path)
@@ -53,8 +53,8 @@ async def list_notes() -> None:
 @asynchronous
 async def show(repository: str, note: str) -> None:
     """Print a note."""
-    from cowhand.memory import read_notes
-    from cowhand.timeline import printable
+    from cowhand.session.timeline import printable
+    from cowhand.store.memory import read_notes
 
     async with open_log() as log:
         notes = await log.database.read(lambda c: read_notes(c, _key(c, repository)))
@@ -73,7 +73,7 @@ async def edit(repository: str, note: str, file: BinaryIO | None) -> None:
 
     Example: cowhand memory edit acme/widgets testing.md
     """
-    from cowhand.memory import read_notes, write_note
+    from cowhand.store.memory import read_notes, write_note
 
     async with open_log() as log:
         key = await log.database.read(lambda c: _key(c, repository))
@@ -89,7 +89,7 @@ async def edit(repository: str, note: str, file: BinaryIO | None) -> None:
 @asynchronous
 async def delete(repository: str, note: str) -> None:
     """Delete a note."""
-    from cowhand.memory import delete_note
+    from cowhand.store.memory import delete_note
 
     async with open_log() as log:
         if not await log.database.write(lambda c: delete_note(c, _key(c, repository), note)):

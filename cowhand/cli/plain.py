@@ -17,17 +17,17 @@ from bot.service import open_gateway
 from cowhand import events as e
 from cowhand.cli.display import show
 from cowhand.cli.support import find_session, open_log
-from cowhand.config import Config
-from cowhand.config_file import parse_config
+from cowhand.config.file import parse_config
+from cowhand.config.repository import Config
+from cowhand.config.settings import load_settings
 from cowhand.errors import Misconfigured
-from cowhand.log import Log, Session, new_session_id
 from cowhand.prompts import prompt
-from cowhand.settings import load_settings
+from cowhand.session.timeline import one_line, printable
+from cowhand.store.log import Log, Session, new_session_id
 from cowhand.telemetry import configure_logging
-from cowhand.timeline import one_line, printable
-from worker.service import open_worker
-from worker.workspace.fleet import Fleet
-from worker.workspace.trial import try_config
+from worker.app import open_worker
+from worker.sandbox.fleet import Fleet
+from worker.trial import try_config
 
 STOP_SECONDS = 10
 INTERRUPTED = 130

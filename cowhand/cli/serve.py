@@ -29,7 +29,7 @@ async def _serve_forever(**addresses: str) -> None:
 async def up() -> None:
     """Run a bot and a worker in one process. The first time, this sets up the GitHub App."""
     from cowhand.cli.stack import open_stack
-    from cowhand.settings import load_settings
+    from cowhand.config.settings import load_settings
     from cowhand.telemetry import configure_logging
 
     configure_logging()
@@ -48,7 +48,7 @@ async def up() -> None:
 async def bot() -> None:
     """Run the side that faces GitHub and holds the secrets."""
     from bot.service import open_bot, open_front, open_gateway
-    from cowhand.settings import load_settings
+    from cowhand.config.settings import load_settings
     from cowhand.telemetry import configure_logging
 
     configure_logging()
@@ -67,10 +67,10 @@ async def bot() -> None:
 @asynchronous
 async def worker() -> None:
     """Run sessions. It needs the database, the gateway and a model key, but no GitHub secret."""
+    from cowhand.config.settings import load_settings
     from cowhand.service import internal_app, serving
-    from cowhand.settings import load_settings
     from cowhand.telemetry import configure_logging
-    from worker.service import open_worker
+    from worker.app import open_worker
 
     configure_logging()
     settings = load_settings(with_app=False)

@@ -15,9 +15,9 @@ async def sessions(limit: int) -> None:
     """List sessions, the newest first."""
     from sqlalchemy import select
 
-    from cowhand.log import Session
-    from cowhand.schema import sessions as table
-    from cowhand.timeline import one_line
+    from cowhand.session.timeline import one_line
+    from cowhand.store.log import Session
+    from cowhand.store.schema import sessions as table
 
     query = select(table).order_by(table.c.created_at.desc()).limit(limit)
     async with open_log() as log:
@@ -76,8 +76,8 @@ async def fork(session: str, position: int, model: str | None, message: str | No
 
     Example: cowhand fork 3f9a --at 120 --model claude-sonnet-5-6
     """
-    from cowhand.forking import fork_session
-    from cowhand.settings import load_settings
+    from cowhand.config.settings import load_settings
+    from cowhand.store.forking import fork_session
 
     settings = load_settings()
     async with open_log(settings) as log:

@@ -25,7 +25,7 @@ async def usage(since: datetime | None, as_csv: bool) -> None:
     """
     from sqlalchemy import Text, func, literal_column, select
 
-    from cowhand.schema import charges, sessions
+    from cowhand.store.schema import charges, sessions
 
     first_day = f"{since or datetime.now(UTC).replace(day=1):%Y-%m-%d}"
     erased = literal_column("'(erased)'", Text)
@@ -51,7 +51,7 @@ async def usage(since: datetime | None, as_csv: bool) -> None:
 @asynchronous
 async def pause() -> None:
     """Stop all spending. Requests in flight finish, and sessions wait with their work kept."""
-    from cowhand import facts
+    from cowhand.store import facts
 
     async with open_log() as log:
         await log.database.write(lambda c: facts.put(c, facts.PAUSED, "yes"))
@@ -62,7 +62,7 @@ async def pause() -> None:
 @asynchronous
 async def resume() -> None:
     """Start spending again."""
-    from cowhand.money import resume_spending
+    from cowhand.store.money import resume_spending
 
     async with open_log() as log:
         await log.database.write(resume_spending)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from bot.runtime import Bot
 from bot.service import open_bot, open_front, open_gateway
-from cowhand.log import Log
-from cowhand.settings import Settings
-from worker.service import open_worker
-from worker.wake import Worker
+from cowhand.config.settings import Settings
+from cowhand.store.log import Log
+from worker.app import open_worker
+from worker.run.wake import Worker
 
 
 @dataclass(frozen=True)

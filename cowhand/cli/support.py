@@ -1,3 +1,4 @@
+import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
 from functools import wraps
@@ -5,11 +6,12 @@ from typing import TYPE_CHECKING, Any, ParamSpec
 
 import click
 
+from cowhand.clock import Clock
 from cowhand.errors import Misconfigured, ToolError
 
 if TYPE_CHECKING:
-    from cowhand.log import Log, Session
-    from cowhand.settings import Settings
+    from cowhand.config.settings import Settings
+    from cowhand.store.log import Log, Session
 
 P = ParamSpec("P")
 
@@ -39,21 +41,21 @@ def asynchronous(command: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P,
 
 
 @asynccontextmanager
-async def open_log(settings: "Settings | None" = None) -> AsyncIterator["Log"]:
-    from cowhand.database import open_database
-    from cowhand.log import Log
-    from cowhand.queue import open_doorbell
-    from cowhand.settings import load_settings
+async def open_log(settings: "Settings | None" = None, clock: Clock = time.time) -> AsyncIterator["Log"]:
+    from cowhand.config.settings import load_settings
+    from cowhand.store.database import open_database
+    from cowhand.store.log import Log
+    from cowhand.store.opening import open_doorbell
 
     settings = settings or load_settings()
-    async with open_database(settings.database) as database, open_doorbell(settings) as doorbell:
+    async with open_database(settings.database, clock) as database, open_doorbell(settings) as doorbell:
         yield Log(database, doorbell)
 
 
 async def find_session(log: "Log", prefix: str) -> "Session":
     from sqlalchemy import select
 
-    from cowhand.schema import sessions
+    from cowhand.store.schema import sessions
 
     query = select(sessions.c.id).where(sessions.c.id.between(prefix.lower(), f"{prefix.lower()}z")).limit(2)
     found = await log.database.read(lambda connection: connection.scalars(query).all())

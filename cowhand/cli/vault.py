@@ -13,7 +13,7 @@ from cowhand.cli.support import asynchronous, print_table
 if TYPE_CHECKING:
     from bot.vault.entries import Entry
     from bot.vault.store import Vault
-    from cowhand.settings import Settings
+    from cowhand.config.settings import Settings
 
 SHORTEST_SECRET = 8  # a shorter one would be found, and blanked, all over ordinary answers
 SIGN_IN_PORT = 8769
@@ -22,8 +22,8 @@ SIGN_IN_PORT = 8769
 @asynccontextmanager
 async def _open() -> AsyncIterator[tuple["Settings", "Vault"]]:
     from bot.vault.store import Vault
-    from cowhand.database import open_database
-    from cowhand.settings import load_settings
+    from cowhand.config.settings import load_settings
+    from cowhand.store.database import open_database
 
     settings = load_settings()
     async with open_database(settings.database) as database:
@@ -167,8 +167,8 @@ def add_stdio(name: str, command: str, setup: list[str], image: str | None, netw
     Example: cowhand vault add stdio time 'python3 -m time_server' --setup 'pip install time-server' --repo 'acme/*'
     """
     from bot.vault.entries import StdioServer
-    from cowhand.config import valid_host_pattern
-    from cowhand.mcp import Program
+    from cowhand.config.repository import valid_host_pattern
+    from cowhand.mcp.messages import Program
 
     try:
         hosts = list(map(valid_host_pattern, network))
@@ -201,7 +201,7 @@ def add_index(name: str, url: str, allow_http: bool, **options: Any) -> None:
 async def list_entries() -> None:
     """List the entries, without their secrets."""
     from bot.vault.keys import Unreadable
-    from cowhand.timeline import one_line
+    from cowhand.session.timeline import one_line
 
     rows, problem = [], None
     async with _open() as (_, store):

@@ -6,10 +6,10 @@ import pytest
 
 from tests.services import TEST_IMAGE as IMAGE
 from tests.services import need_sandbox
-from worker.sandbox.bubblewrap import BubblewrapProvider
-from worker.sandbox.docker import DockerProvider
 from worker.sandbox.link import Link
 from worker.sandbox.provider import Resources
+from worker.sandbox.providers.bubblewrap import BubblewrapProvider
+from worker.sandbox.providers.docker import DockerProvider
 
 
 class Site:

@@ -4,9 +4,9 @@ import time
 import pytest
 
 from tests.sandbox.conftest import new_id, sh, until
+from worker.sandbox.inside.resident import KEPT_RESULTS, MB
 from worker.sandbox.link import CommandResult, OutcomeUnknown
 from worker.sandbox.provider import SandboxError
-from worker.sandbox.resident import KEPT_RESULTS, MB
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from tests.sandbox.conftest import new_id, sh
-from worker.sandbox import resident
+from worker.sandbox.inside import resident
 
 BOM = b"\xef\xbb\xbf"
 

@@ -10,9 +10,11 @@ from pathlib import Path
 import pytest
 
 from tests.sandbox.conftest import IMAGE, Site, sh, until
-from worker.sandbox import bubblewrap, bundler, launch, resident
-from worker.sandbox.docker import DockerProvider
+from worker.sandbox import launch
+from worker.sandbox.inside import bundler, resident
 from worker.sandbox.provider import Resources, SandboxError, SandboxGone
+from worker.sandbox.providers import bubblewrap
+from worker.sandbox.providers.docker import DockerProvider
 
 
 async def test_nothing_of_the_host_is_inside(site, monkeypatch, tmp_path):
@@ -50,7 +52,7 @@ async def test_a_sandbox_outlives_its_maker_and_belongs_to_its_deployment(site):
     arguments = repr(site.deployment) + ("" if site.kind == "docker" else f", Path({str(site.directory)!r})")
     maker = f"""
 import asyncio; from pathlib import Path
-from worker.sandbox.{site.kind} import *
+from worker.sandbox.providers.{site.kind} import *
 print(asyncio.run({type(site.provider).__name__}({arguments}).provision(Resources({IMAGE!r}))))"""
     process = await asyncio.create_subprocess_exec(sys.executable, "-c", maker, stdout=-1)
     handle = (await process.communicate())[0].decode().strip()

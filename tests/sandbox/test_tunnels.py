@@ -2,7 +2,7 @@ import asyncio
 import contextlib
 
 from tests.sandbox.conftest import sh
-from worker.sandbox.resident import MAX_TUNNELS, MB
+from worker.sandbox.inside.resident import MAX_TUNNELS, MB
 
 
 def python(script):

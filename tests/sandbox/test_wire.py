@@ -16,10 +16,10 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from worker.sandbox import link as link_module
-from worker.sandbox.docker_stream import open_stream
+from worker.sandbox.inside.resident import CLOSE, CREDIT, DATA, END, HEADER, MAX_FRAME, MB, OPEN, WINDOW, Wire
 from worker.sandbox.link import MAX_OPEN_TUNNELS, Link
 from worker.sandbox.provider import SandboxError, SandboxGone
-from worker.sandbox.resident import CLOSE, CREDIT, DATA, END, HEADER, MAX_FRAME, MB, OPEN, WINDOW, Wire
+from worker.sandbox.providers.docker_stream import open_stream
 
 RESULT = {
     "exit_code": 0,
@@ -146,7 +146,7 @@ async def test_a_flood_of_connections_is_capped_and_shares_the_event_loop():
 
 
 async def test_a_resident_that_sends_but_never_reads_is_dropped(monkeypatch):
-    monkeypatch.setattr("worker.sandbox.resident.MAX_UNSENT", 10_000)
+    monkeypatch.setattr("worker.sandbox.inside.resident.MAX_UNSENT", 10_000)
     async with fake_resident() as (_, call, writer, _):
         writer.transport.pause_reading()
         writer.write(frame(OPEN, 2, b"no such port") * 100_000)

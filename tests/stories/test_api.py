@@ -5,7 +5,7 @@ import pytest
 from sqlalchemy import select
 
 from cowhand import events as e
-from cowhand import schema
+from cowhand.store import schema
 from cowhand.testing.model import bash, call, say
 from cowhand.testing.people import until
 from tests.world import FILES, FIX, MAIN_JOB, OPEN

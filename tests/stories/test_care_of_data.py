@@ -8,9 +8,9 @@ import time
 from sqlalchemy import select, update
 
 from cowhand import events as e
-from cowhand import schema
 from cowhand.cli.support import open_log
-from cowhand.erasing import erase_expired
+from cowhand.store import schema
+from cowhand.store.erasing import erase_expired
 from cowhand.testing.model import bash, call, say
 from cowhand.testing.people import until
 from tests.deployments import Processes

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 import pytest
 import trustme
 
-from cowhand.settings import Settings
+from cowhand.config.settings import Settings
 from cowhand.testing.model import bash
 from tests.deployments import InProcess
 from tests.packages import INDEX_HOST, open_index

@@ -15,9 +15,9 @@ from bot.pages import operator_link
 from bot.pages.render import fragment
 from bot.service import front
 from cowhand import events as e
-from cowhand import schema
-from cowhand.grant import Repository
-from cowhand.log import append, create_session
+from cowhand.config.grant import Repository
+from cowhand.store import schema
+from cowhand.store.log import append, create_session
 from cowhand.testing.model import bash, say
 from cowhand.testing.people import until
 from tests.deployments import InProcess

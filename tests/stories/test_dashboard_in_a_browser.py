@@ -4,7 +4,7 @@ from playwright.async_api import expect
 from sqlalchemy import update
 
 from cowhand import events as e
-from cowhand.schema import sessions
+from cowhand.store.schema import sessions
 from cowhand.testing.model import bash, say
 from tests.browser import open_page
 from tests.visitors import allow_sign_in

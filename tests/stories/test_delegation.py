@@ -5,7 +5,7 @@ import re
 from sqlalchemy import select
 
 from cowhand import events as e
-from cowhand.schema import checkpoints, sessions
+from cowhand.store.schema import checkpoints, sessions
 from cowhand.testing.model import bash, call, in_order, say
 from cowhand.testing.people import until
 from tests.deployments import Processes

@@ -4,7 +4,7 @@ import asyncio
 import re
 
 from cowhand import events as e
-from cowhand.forking import fork_session
+from cowhand.store.forking import fork_session
 from cowhand.testing.model import bash, call, in_order, say
 from cowhand.testing.people import until
 from tests.world import FIX, OPEN, commit, git, write_files

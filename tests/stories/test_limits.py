@@ -15,11 +15,11 @@ from bot import granting, images, polling, schedule, threads
 from bot.gateway import push, signing
 from bot.jobs import Attempt
 from cowhand import events as e
-from cowhand import memory
-from cowhand.config import ConfigError
-from cowhand.config_file import parse_config
+from cowhand.config.file import parse_config
+from cowhand.config.repository import ConfigError
 from cowhand.errors import ToolError
-from cowhand.schema import jobs
+from cowhand.store import memory
+from cowhand.store.schema import jobs
 from cowhand.testing.model import bash, say
 from tests.stories.test_api import KEY, client, message, repository
 from tests.stories.test_delegation import by_task, children_of, delegate

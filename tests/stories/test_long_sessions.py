@@ -10,7 +10,7 @@ from functools import partial
 import pytest
 
 from cowhand import events as e
-from cowhand.schema import events
+from cowhand.store.schema import events
 from cowhand.testing.model import Fault, bash, call, in_order, refuse, say
 from cowhand.testing.people import until
 from tests.deployments import Processes, as_environment

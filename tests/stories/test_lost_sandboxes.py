@@ -7,11 +7,11 @@ import pytest
 from sqlalchemy import func, select, update
 
 from cowhand import events as e
-from cowhand.schema import checkpoints, sandboxes
+from cowhand.store.schema import checkpoints, sandboxes
 from cowhand.testing.model import bash, say
 from cowhand.testing.people import until
 from tests.world import FILES, commit
-from worker.workspace import fleet as fleets
+from worker.sandbox import fleet as fleets
 
 both = pytest.mark.parametrize("sandbox", ["bubblewrap", "docker"])
 WORK = r"""

@@ -15,8 +15,8 @@ from sqlalchemy import select, update
 from bot.vault.entries import HttpServer
 from bot.vault.store import Vault
 from cowhand import events as e
-from cowhand import leases
-from cowhand.schema import metadata, sessions
+from cowhand.store import leases
+from cowhand.store.schema import metadata, sessions
 from cowhand.testing.model import bash, call, say
 from cowhand.testing.people import until
 from tests.deployments import as_environment

@@ -6,11 +6,11 @@ from sqlalchemy import select, update
 from structlog.testing import capture_logs
 
 from cowhand import events as e
-from cowhand.schema import sessions
+from cowhand.store.schema import sessions
 from cowhand.testing.model import Fault, call, say
 from cowhand.testing.people import until
 from tests.scripts import attempts, case_of, cheap_step, requests_of, work_on_each
-from worker.harness import model
+from worker.models import model
 
 NOTE = call("memory", command="create", path="note", file_text="word " * 600)
 

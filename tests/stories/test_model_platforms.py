@@ -20,7 +20,7 @@ from cowhand.errors import Misconfigured
 from cowhand.testing.model import say
 from tests.scripts import attempts, cheap_step
 from tests.sdk_types import is_a_request
-from worker.harness import clients
+from worker.models import clients
 
 MODEL = "claude-opus-5-6"
 PATHS = {

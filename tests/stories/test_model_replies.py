@@ -5,7 +5,7 @@ import asyncio
 from sqlalchemy import func
 
 from cowhand import events as e
-from cowhand.schema import events
+from cowhand.store.schema import events
 from cowhand.testing.model import bash, call, refuse, say
 from cowhand.testing.people import until
 from tests.scripts import attempts, cheap_step, requests_of, work_on_each

@@ -7,10 +7,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from cowhand import events as e
-from cowhand import money
 from cowhand.errors import Misconfigured
-from cowhand.log import append, create_session, new_session_id
-from cowhand.schema import spend
+from cowhand.store import money
+from cowhand.store.log import append, create_session, new_session_id
+from cowhand.store.schema import spend
 from cowhand.testing.model import Fault, say
 from cowhand.testing.people import until
 from tests.scripts import cheap_step

@@ -9,7 +9,7 @@ from sqlalchemy import select, update
 from bot.github.client import seconds_limited
 from bot.outbox import Comment
 from cowhand import events as e
-from cowhand.schema import jobs, sessions
+from cowhand.store.schema import jobs, sessions
 from cowhand.testing.model import bash, say
 from cowhand.testing.model.faults import Fault
 from cowhand.testing.people import until

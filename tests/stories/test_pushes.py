@@ -6,7 +6,7 @@ import shutil
 import aiohttp
 
 from cowhand import events as e
-from cowhand import leases
+from cowhand.store import leases
 from cowhand.testing.model import bash, call, say
 from tests.services import missing
 from tests.world import FILES, FIX, MAIN_JOB, OPEN, commit, git, write_files

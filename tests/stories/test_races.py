@@ -6,8 +6,8 @@ import pytest
 from sqlalchemy import update
 
 from cowhand import events as e
-from cowhand.log import append
-from cowhand.schema import sessions
+from cowhand.store.log import append
+from cowhand.store.schema import sessions
 from cowhand.testing.github import webhooks
 from cowhand.testing.model import Fault, bash, call, say, wire
 from cowhand.testing.people import until

@@ -9,7 +9,7 @@ from sqlalchemy import select
 
 from bot.watch import Planner
 from cowhand import events as e
-from cowhand.schema import jobs
+from cowhand.store.schema import jobs
 from cowhand.testing.model import bash, call, in_order, say
 from cowhand.testing.people import until
 from tests.deployments import Processes

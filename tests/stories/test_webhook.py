@@ -12,7 +12,7 @@ from urllib.parse import urlencode
 from sqlalchemy import select
 
 from bot.webhook import EVENTS, LARGEST_BODY
-from cowhand.schema import jobs
+from cowhand.store.schema import jobs
 from cowhand.testing.model import say
 from tests.deployments import as_environment
 from tests.world import run

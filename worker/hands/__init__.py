@@ -8,7 +8,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from cowhand import events as e
 from cowhand.errors import Failure, ToolError
-from cowhand.log import LeaseLost
+from cowhand.store.log import LeaseLost
 from cowhand.telemetry import SECONDS, record_error
 from worker.hands.base import Hand, current_call
 from worker.hands.delegate import DelegateHand

@@ -6,13 +6,13 @@ from itertools import takewhile
 from sqlalchemy import Connection, func, select
 
 from cowhand import events as e
-from cowhand import family
+from cowhand.config.grant import Repository
 from cowhand.errors import Failure, ToolError
-from cowhand.grant import Repository
-from cowhand.log import Session
-from cowhand.money import spent_by
 from cowhand.prompts import prompt
-from cowhand.schema import sessions
+from cowhand.store import family
+from cowhand.store.log import Session
+from cowhand.store.money import spent_by
+from cowhand.store.schema import sessions
 from cowhand.tools import DEFAULT_HAND, Delegate
 from worker.hands.base import RepeatableHand, current_call
 from worker.hands.shell import ShellHand

@@ -4,7 +4,7 @@ from sqlalchemy import Connection
 
 from cowhand import events as e
 from cowhand.errors import ToolError
-from cowhand.log import append, read_events, read_session
+from cowhand.store.log import append, read_events, read_session
 from cowhand.tools import Ask, OpenPullRequest, ReadThread, ReplyToNote, SubmitReview
 from worker.hands.base import RepeatableHand, current_call
 from worker.hands.shell import ShellHand

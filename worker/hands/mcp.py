@@ -7,7 +7,7 @@ from pydantic import Field
 
 from cowhand import events as e
 from cowhand.errors import ToolError
-from cowhand.mcp import Call, Clearance, Listing, chosen_servers, load_sdk
+from cowhand.mcp.messages import Call, Clearance, Listing, chosen_servers, load_sdk
 from cowhand.tools import Tool
 from worker.hands.base import Hand
 from worker.session import LeasedSession

@@ -14,13 +14,13 @@ from mcp.client._transport import TransportStreams
 from mcp.shared.message import SessionMessage
 from sqlalchemy.exc import SQLAlchemyError
 
-from cowhand import mcp_client
 from cowhand.errors import ToolError
-from cowhand.mcp import Call, Clearance, Program
+from cowhand.mcp import client as mcp_client
+from cowhand.mcp.messages import Call, Clearance, Program
 from cowhand.service import cancel, running, trusted_certificates
 from cowhand.telemetry import record_error
-from worker.egress import EgressProxy, Policy
-from worker.environment import DEFAULT_IMAGE
+from worker.environment.infer import DEFAULT_IMAGE
+from worker.sandbox.egress.proxy import EgressProxy, Policy
 from worker.sandbox.link import Link, Service
 from worker.sandbox.provider import WORKSPACE, SandboxError
 from worker.session import LeasedSession

@@ -1,9 +1,9 @@
 from sqlalchemy import Connection
 
 from cowhand import events as e
-from cowhand import memory
 from cowhand.errors import ToolError
-from cowhand.log import read_session
+from cowhand.store import memory
+from cowhand.store.log import read_session
 from cowhand.tools import Memory
 from worker.hands.base import Hand
 

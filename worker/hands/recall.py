@@ -4,7 +4,7 @@ import re
 
 from cowhand import events as e
 from cowhand.errors import ToolError
-from cowhand.timeline import full_text, one_line
+from cowhand.session.timeline import full_text, one_line
 from cowhand.tools import Recall
 from worker.hands.base import RepeatableHand, current_call
 

@@ -6,19 +6,19 @@ from contextlib import suppress
 from functools import partial
 
 from cowhand import events as e
-from cowhand import remote_hands
 from cowhand.errors import Failure, ToolError
+from cowhand.store import remote_hands
 from cowhand.telemetry import record_error
 from cowhand.tools import DEFAULT_HAND, Bash, Editor
 from worker.hands.base import OUTCOME_UNKNOWN, Hand, current_call
 from worker.prompts import prompt
+from worker.proof.verify import verify
 from worker.remote.provider import RemoteProvider
+from worker.sandbox.fleet import Fleet
 from worker.sandbox.link import CommandResult, OutcomeUnknown
 from worker.sandbox.provider import SandboxError, SandboxGone
 from worker.session import LeasedSession
-from worker.workspace.fleet import Fleet
 from worker.workspace.sandbox import Sandbox
-from worker.workspace.verify import verify
 from worker.workspace.workspace import Workspace
 
 GONE = (

@@ -10,10 +10,10 @@ from cowhand import events as e
 from cowhand.errors import Failure
 from worker.hands import Hands
 from worker.harness.claude_code_transcript import Transcript
-from worker.harness.context import Context, cut
 from worker.harness.default import DefaultHarness
-from worker.harness.failures import PromptTooLong, StaleThinking
-from worker.harness.replies import consequences, refuse_a_rut
+from worker.models.context import Context, cut
+from worker.models.failures import PromptTooLong, StaleThinking
+from worker.models.replies import consequences, refuse_a_rut
 from worker.session import LeasedSession
 
 REFUSED_CALL = "Claude Code refused this call: there is no such tool, or the input does not fit its schema."

@@ -10,7 +10,7 @@ from itertools import takewhile
 from typing import Any, Self
 
 from cowhand import events as e
-from worker.harness.context import THINKING, Context, text_block
+from worker.models.context import THINKING, Context, text_block
 from worker.prompts import prompt
 from worker.session import LeasedSession
 

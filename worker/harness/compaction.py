@@ -3,10 +3,10 @@
 from collections.abc import Awaitable, Callable
 
 from cowhand import events as e
-from cowhand.timeline import describe
-from worker.harness.context import Context, cut, text_block
-from worker.harness.failures import Refused
-from worker.harness.model import COMPACTION_BETA
+from cowhand.session.timeline import describe
+from worker.models.context import Context, cut, text_block
+from worker.models.failures import Refused
+from worker.models.model import COMPACTION_BETA
 from worker.prompts import prompt
 from worker.session import LeasedSession
 

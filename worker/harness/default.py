@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from cowhand import events as e
-from cowhand import memory
 from cowhand.errors import Failure
+from cowhand.store import memory
 from worker.hands import Hands
 from worker.harness.compaction import Compactor, by_outline, by_summary, by_the_api
-from worker.harness.context import Context
-from worker.harness.failures import PromptTooLong, StaleSummary, StaleThinking
-from worker.harness.replies import consequences, refuse_a_rut
+from worker.models.context import Context
+from worker.models.failures import PromptTooLong, StaleSummary, StaleThinking
+from worker.models.replies import consequences, refuse_a_rut
 from worker.prompts import prompt
 from worker.session import LeasedSession
 

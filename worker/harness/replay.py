@@ -2,8 +2,8 @@
 
 from cowhand import events as e
 from cowhand.errors import ToolError
-from cowhand.log import Log
-from worker.harness.context import Context
+from cowhand.store.log import Log
+from worker.models.context import Context
 
 
 async def seen_at(log: Log, session_id: str, position: int) -> e.Json:

@@ -11,9 +11,9 @@ from pydantic import TypeAdapter, ValidationError
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, wait_exponential
 from yarl import URL
 
-from cowhand.config import valid_host_pattern
-from worker.egress import Policy
+from cowhand.config.repository import valid_host_pattern
 from worker.remote.line import Line, dial, socket_stream, splice
+from worker.sandbox.egress.proxy import Policy
 from worker.sandbox.provider import Resources, SandboxError, SandboxGone, Stream
 from worker.session import LeasedSession
 

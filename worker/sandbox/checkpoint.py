@@ -8,7 +8,8 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field, ValidationError
 
-from worker.sandbox import bundler, launch
+from worker.sandbox import launch
+from worker.sandbox.inside import bundler
 from worker.sandbox.link import CommandResult, Link
 from worker.sandbox.provider import SandboxError
 

@@ -6,7 +6,7 @@ import re
 import secrets
 from pathlib import Path
 
-from worker.sandbox import resident
+from worker.sandbox.inside import resident
 from worker.sandbox.provider import Resources
 
 RESIDENT = Path(resident.__file__)

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
 from cowhand.telemetry import record_error
+from worker.sandbox.inside.resident import KEPT_OUTPUT, MAX_TUNNELS, Channel, ProtocolError, Wire
 from worker.sandbox.provider import WORKSPACE, SandboxError, SandboxGone, Stream
-from worker.sandbox.resident import KEPT_OUTPUT, MAX_TUNNELS, Channel, ProtocolError, Wire
 
 Service = Callable[[socket.socket], Awaitable[None]]
 """Takes over one end of a connection made to a loopback port in the sandbox."""

@@ -7,13 +7,13 @@ from urllib.parse import urlsplit
 
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_exponential
 
+from cowhand.config.grant import Repository
 from cowhand.errors import Failure
-from cowhand.grant import Repository
 from cowhand.telemetry import record_error
+from worker.sandbox.fleet import Fleet, Source
 from worker.sandbox.link import CommandResult
 from worker.sandbox.provider import SandboxError, SandboxGone
 from worker.session import LeasedSession
-from worker.workspace.fleet import Fleet, Source
 from worker.workspace.recipe import CA_BUNDLE, Recipe, recipe_for
 from worker.workspace.sandbox import Sandbox, remote_of
 

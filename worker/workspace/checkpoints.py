@@ -9,9 +9,9 @@ from sqlalchemy import ColumnElement, Connection, Row, delete, insert, select, u
 from sqlalchemy.exc import SQLAlchemyError
 
 from cowhand import events as e
-from cowhand.grant import Repository
-from cowhand.log import LeaseLost
-from cowhand.schema import checkpoints
+from cowhand.config.grant import Repository
+from cowhand.store.log import LeaseLost
+from cowhand.store.schema import checkpoints
 from cowhand.telemetry import SECONDS, record_error
 from cowhand.tools import DEFAULT_HAND, Bash, Editor
 from worker.sandbox.checkpoint import Checkpoint, CheckpointTooLarge, RestoreIncomplete, capture, restore

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from cachetools import LRUCache
 
 from cowhand.service import trusted_certificates
-from worker.environment import Environment, files_to_read, infer
-from worker.indexes import index_notes, usable_indexes
+from worker.environment.infer import Environment, files_to_read, infer
 from worker.session import LeasedSession
+from worker.workspace.indexes import index_notes, usable_indexes
 from worker.workspace.sandbox import PROXY
 
 CA_BUNDLE = "$HOME/.ca-bundle.pem"

@@ -10,15 +10,15 @@ from importlib.resources import files
 from aiohttp import web
 
 from cowhand import events as e
-from cowhand.grant import Repository
+from cowhand.config.grant import Repository
 from cowhand.service import tls_context
-from worker.egress import EgressProxy, Policy
-from worker.egress_policy import ASK_A_WRITER
-from worker.indexes import forward_to_index
 from worker.remote.provider import RemoteProvider
+from worker.sandbox.egress.policy import ASK_A_WRITER
+from worker.sandbox.egress.proxy import EgressProxy, Policy
 from worker.sandbox.link import CommandResult, Link
 from worker.sandbox.provider import WORKSPACE, Provider
 from worker.session import LeasedSession
+from worker.workspace.indexes import forward_to_index
 
 ORIGIN_PORT, PROXY_PORT = 18069, 18070
 ORIGIN, PROXY = f"http://127.0.0.1:{ORIGIN_PORT}", f"http://127.0.0.1:{PROXY_PORT}"

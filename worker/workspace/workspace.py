@@ -6,14 +6,14 @@ from contextlib import suppress
 
 from cowhand import events as e
 from cowhand.errors import ToolError
+from cowhand.session.timeline import describe
 from cowhand.telemetry import SECONDS, record_error
-from cowhand.timeline import describe
 from worker.prompts import prompt
+from worker.sandbox.fleet import Fleet
 from worker.sandbox.provider import SandboxError, SandboxGone
 from worker.session import LeasedSession
 from worker.workspace.boot import boot, start_services
 from worker.workspace.checkpoints import Checkpoints, may_change_files
-from worker.workspace.fleet import Fleet
 from worker.workspace.sandbox import Sandbox, how_to_allow
 
 HANDOVER_SECONDS = 0.7

@@ -1,0 +1,61 @@
+"""What a session may touch."""
+
+import re
+from fnmatch import fnmatchcase
+
+from pydantic import BaseModel
+
+from cowhand.config.repository import Config
+from cowhand.config.settings import Settings
+
+
+class Repository(BaseModel, frozen=True):
+    name: str  # owner/name, as the sandbox and the model know it
+    url: str
+    default_branch: str
+    id: int | None = None  # with `installation`: None on a plain git remote
+    installation: int | None = None
+    private: bool = True
+    writable: bool = True
+    submodule: bool = False
+
+    @property
+    def key(self) -> str:
+        """Survives a rename, and differs between installations."""
+        return f"{self.installation}/{self.id}" if self.id else self.url
+
+
+class Grant(BaseModel, frozen=True):
+    repositories: list[Repository]  # the session's own comes first
+    branch: str
+    base: str
+    own_branch: bool = True  # False: the head of someone else's pull request
+    commit: str | None = None  # the pull request commit that the writer saw
+
+    def find(self, name: str | None) -> Repository | None:
+        if name is None:
+            return self.repositories[0]
+        return next((each for each in self.repositories if each.name.lower() == name.lower()), None)
+
+    def base_of(self, repository: Repository) -> str:
+        return self.base if repository == self.repositories[0] else repository.default_branch
+
+
+def branch_name(prefix: str, label: int | str, title: str) -> str:
+    words = re.findall(r"[^\W_]+", title.lower())[:6]
+    return prefix + "-".join([str(label), *words])[:50].rstrip("-")
+
+
+def may_allow(host: str, settings: Settings) -> bool:
+    ceiling = settings.allowed_hosts
+    return ceiling is None or any(fnmatchcase(host, pattern.lower()) for pattern in ceiling)
+
+
+def under_ceiling(config: Config, settings: Settings) -> Config:
+    return config.model_copy(
+        update={
+            "budget": min(config.budget or settings.budget, settings.max_budget),
+            "network": [host for host in config.network if may_allow(host, settings)],
+            "protected_paths": [*config.protected_paths, *settings.protected_paths],
+        }
+    )

@@ -1,0 +1,39 @@
+"""Keys that setup or a restore leaves in the home directory, readable by this user alone."""
+
+import json
+import os
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from cowhand.config.settings import APP_FILE, KEY_FILE, MODEL_FILE
+
+
+def write_private(path: Path, data: bytes) -> None:
+    """Whole or not at all, durably, and for the owner alone."""
+    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    if path.exists():  # an operator who is root must not lock the bot's user out
+        os.chown(file.name, path.stat().st_uid, -1)
+    os.replace(file.name, path)
+    directory = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(directory)
+    finally:
+        os.close(directory)
+
+
+def _dotenv(values: Mapping[str, str]) -> bytes:
+    return "".join(f"{name}={json.dumps(value, ensure_ascii=False)}\n" for name, value in values.items()).encode()
+
+
+def store_app(home: Path, private_key: bytes, settings: Mapping[str, object]) -> None:
+    write_private(home / KEY_FILE, private_key)
+    values = {**settings, "private_key_file": home / KEY_FILE}
+    write_private(home / APP_FILE, _dotenv({f"COWHAND_{k.upper()}": str(v) for k, v in values.items() if v}))
+
+
+def store_model_key(home: Path, key: str) -> None:
+    write_private(home / MODEL_FILE, _dotenv({"ANTHROPIC_API_KEY": key}))

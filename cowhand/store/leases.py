@@ -1,0 +1,110 @@
+"""Who runs a session. Safety rests on the epoch alone; clocks only decide when a successor may start."""
+
+import hashlib
+import secrets
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from sqlalchemy import Connection, Update, bindparam, func, select, tuple_, update
+
+from cowhand.store.database import time_of
+from cowhand.store.log import LeaseLost, Session, check_epoch
+from cowhand.store.schema import sessions
+
+s = sessions.c
+
+
+@dataclass(frozen=True)
+class Lease:
+    session_id: str
+    epoch: int
+    token: str = field(repr=False)  # the worker's only key to the gateway
+
+
+def digest(token: str) -> str:
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+
+
+_others = sessions.alias()
+_RUNNING_BESIDE = (
+    select(func.count())
+    .where(_others.c.wake_at.is_not(None), _others.c.lease_until > bindparam("now"))
+    # The concatenation keeps the planner on the small index of sessions that are awake.
+    .where(_others.c.repository + "" == s.repository)
+    .scalar_subquery()
+)
+_ONE_AT_A_TIME = select(func.pg_advisory_xact_lock(func.hashtext(s.repository))).where(s.id == bindparam("session"))
+_CLAIM = (
+    update(sessions)
+    .where(s.id == bindparam("session"), s.pool == bindparam("from_pool"))
+    .where(s.wake_at <= bindparam("now"), s.lease_until <= bindparam("now"))
+    .where(bindparam("most") > _RUNNING_BESIDE)
+    .values(epoch=s.epoch + 1, lease_until=bindparam("until"), token_hash=bindparam("hash"))
+    .returning(s.epoch)
+)
+
+
+def claim(connection: Connection, session_id: str, pool: str, seconds: float, most: int) -> Lease | None:
+    """Takes a session that is due and free, unless `most` of its repository's are running."""
+    if connection.dialect.name == "postgresql":  # or claims made together would each count without the others
+        connection.execute(_ONE_AT_A_TIME, {"session": session_id})
+    token, now = f"{session_id}.{secrets.token_urlsafe(32)}", time_of(connection)
+    values = {"session": session_id, "from_pool": pool, "now": now, "until": now + seconds, "most": most}
+    epoch = connection.scalar(_CLAIM, values | {"hash": digest(token)})
+    return Lease(session_id, epoch, token) if epoch else None
+
+
+def renew(connection: Connection, leases: Collection[Lease], seconds: float) -> dict[Lease, int]:
+    """Returns the position of the last input of each session that is still held."""
+    held = {(lease.session_id, lease.epoch): lease for lease in leases}
+    renewal = update(sessions).where(s.id.in_([key[0] for key in held]), tuple_(s.id, s.epoch).in_(held))
+    renewal = renewal.values(lease_until=time_of(connection) + seconds)
+    rows = connection.execute(renewal.returning(s.id, s.epoch, s.last_input))
+    return {held[row.id, row.epoch]: row.last_input for row in rows}
+
+
+def show_draft(connection: Connection, lease: Lease, draft: str) -> None:
+    connection.execute(_while_held(lease).values(draft=draft.replace("\0", "")))
+
+
+def _while_held(lease: Lease) -> Update:
+    return update(sessions).where(s.id == lease.session_id, s.epoch == lease.epoch)
+
+
+def hold(connection: Connection, lease: Lease) -> int:
+    """Fences the rest of the transaction, and returns the position of the last input."""
+    query = select(s.epoch, s.last_input).where(s.id == lease.session_id).with_for_update()
+    row = connection.execute(query).first()
+    if row is None:
+        raise LeaseLost
+    check_epoch(row.epoch, lease.epoch)
+    return int(row.last_input)
+
+
+def release(connection: Connection, lease: Lease, wake_at: float | None) -> None:
+    ended = {"epoch": s.epoch + 1, "lease_until": 0, "token_hash": None, "draft": None, "wake_at": wake_at}
+    connection.execute(_while_held(lease).values(ended))
+
+
+def due(connection: Connection, pool: str, most: int) -> list[str]:
+    """Sessions with unread input, a lapsed lease or a due timer; the least served repository's first."""
+    now = time_of(connection)
+    query = select(s.id, s.repository, s.lease_until).where(s.wake_at <= now, s.pool == pool)
+    awake = connection.execute(query.order_by(s.wake_at)).all()
+    load = Counter(row.repository for row in awake if row.lease_until > now)
+    ranked = []
+    for row in awake:
+        if row.lease_until <= now and load[row.repository] < most:
+            ranked.append((load[row.repository], row.id))
+            load[row.repository] += 1
+    return [session_id for _, session_id in sorted(ranked, key=lambda pair: pair[0])]
+
+
+def authenticate(connection: Connection, token: str) -> Session | None:
+    session_id = token.partition(".")[0]
+    if not session_id.isascii() or not session_id.isalnum():
+        return None
+    query = select(sessions).where(s.id == session_id, s.token_hash == digest(token))
+    row = connection.execute(query.where(s.lease_until > time_of(connection))).first()
+    return Session.from_row(row) if row else None

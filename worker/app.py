@@ -1,0 +1,71 @@
+"""Builds a worker at startup."""
+
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from cowhand.config.settings import Settings
+from cowhand.errors import Failure, Misconfigured
+from cowhand.service import every, running
+from cowhand.store import facts
+from cowhand.store.database import Database
+from cowhand.store.log import SHARED_POOL, Log
+from cowhand.store.money import price_of
+from worker.gateway import Gateway
+from worker.harness import find_harness
+from worker.models.clients import open_client
+from worker.models.model import Model
+from worker.run.wake import Worker
+from worker.runtime import Runtime
+from worker.sandbox.fleet import Fleet
+from worker.sandbox.provider import Provider, SandboxError
+from worker.sandbox.providers.bubblewrap import BubblewrapProvider
+from worker.sandbox.providers.docker import DockerProvider
+
+
+async def first_working_provider(settings: Settings, deployment: str, chosen: str | None) -> Provider:
+    candidates: list[Provider] = [
+        DockerProvider(deployment),
+        BubblewrapProvider(deployment, settings.home / "sandboxes"),
+    ]
+    problems = []
+    for provider in [each for each in candidates if chosen in (None, each.name)]:
+        try:
+            await provider.check()
+            return provider
+        except SandboxError as error:
+            problems.append(f"{provider.name}: {error}")
+    if chosen:
+        problems.append(f"This deployment uses {chosen}. To change that, set COWHAND_SANDBOX.")
+    raise Misconfigured("\n".join(["No sandbox can work here, and nothing runs without one.", *problems]))
+
+
+async def choose_provider(settings: Settings, database: Database) -> Provider:
+    """The first choice is recorded, so that an engine that is down never means a weaker sandbox."""
+    deployment = await database.write(lambda c: facts.settle(c, "deployment", secrets.token_hex(6)))
+    recorded = await database.read(lambda c: facts.get(c, "provider"))
+    provider = await first_working_provider(settings, deployment, settings.sandbox or recorded)
+    await database.write(lambda c: facts.put(c, "provider", provider.name))
+    return provider
+
+
+@asynccontextmanager
+async def open_worker(
+    settings: Settings, log: Log, gateway_urls: list[str], pool: str = SHARED_POOL
+) -> AsyncIterator[Worker]:
+    try:
+        price_of(settings.model, settings)
+    except Failure as failure:
+        raise Misconfigured(f"COWHAND_MODEL: {failure} {failure.next_step}") from None
+    find_harness("default")  # now, rather than during the first request
+    async with AsyncExitStack() as stack:
+        client = await stack.enter_async_context(open_client(settings))
+        fleet = Fleet(await choose_provider(settings, log.database), log.database, settings)
+        stack.push_async_callback(fleet.close)
+        gateway = Gateway(gateway_urls)
+        await stack.enter_async_context(gateway.http)
+        worker = Worker(Runtime(settings, log, Model(client), gateway, fleet), pool)
+        reaping = every(min(30, settings.sandbox_idle_seconds), fleet.reap, "sandbox")
+        await stack.enter_async_context(running(reaping))
+        await stack.enter_async_context(worker.working())
+        yield worker

@@ -1,0 +1,78 @@
+"""What each error from the model's API means for the session."""
+
+import re
+from contextlib import suppress
+
+import anthropic
+import httpx2
+
+from cowhand.errors import Failure
+from worker.models.context import Context
+
+THEN_RETRY = "then comment `/cowhand retry`."
+
+
+class Outage(Exception):
+    """It may pass by itself."""
+
+    def __init__(self, cause: str, retry_after: float | None = None) -> None:
+        super().__init__(cause)
+        self.retry_after = retry_after
+
+
+class Refused(Failure):
+    """The API will never take this request, but may take another."""
+
+    def __init__(self, status: int, text: str) -> None:
+        next_step = f"Check `model` and `effort` in `.github/cowhand.yml` or ask the operator, {THEN_RETRY}"
+        super().__init__("model", f"The model's API refused the request ({status}): {text}", next_step)
+
+
+class PromptTooLong(Refused):
+    pass
+
+
+class StaleThinking(Refused):
+    pass
+
+
+class StaleSummary(Refused):
+    """The API's own compaction block is no longer taken, as after a move to another platform."""
+
+
+def explain(error: Exception, context: Context) -> Exception:
+    if isinstance(error, anthropic.APIStatusError):
+        return _explain_status(error, context)
+    if isinstance(error, TimeoutError | anthropic.APITimeoutError | httpx2.TimeoutException):
+        return Outage("it went silent")
+    if isinstance(error, anthropic.APIError | httpx2.HTTPError):
+        return Outage("the connection failed")
+    # Each cloud's library has errors of its own, and their text may quote a credential.
+    message = f"The model could not be asked: {type(error).__name__} was raised."
+    return Failure("model", message, f"Have the operator check the model's credentials, {THEN_RETRY}")
+
+
+def _explain_status(error: anthropic.APIStatusError, context: Context) -> Exception:
+    status, text = error.status_code, error.api_message or error.message
+    code = error.error_code or ""
+    if code.endswith("spend_limit_reached") or status == 402 or "credit balance" in text:
+        message = "The model's account has reached its spend limit, or has no credit left."
+        return Failure("model", message, f"Have the operator raise it, {THEN_RETRY}")
+    if status in (401, 403):
+        message = f"The model's API refused Cowhand's credentials ({status})."
+        return Failure("model", message, f"Have the operator check the model's key, {THEN_RETRY}")
+    if code == "compaction_unavailable":  # there are other ways to compact
+        return Refused(status, text)
+    is_midstream = status == 200 and error.type not in ("invalid_request_error", "validationException")
+    if is_midstream or status in (408, 409, 429) or status >= 500:
+        retry_after = None
+        with suppress(KeyError, ValueError):
+            retry_after = float(error.response.headers["retry-after"])
+        return Outage(error.type or f"HTTP {status}", retry_after)
+    if status == 413 or re.search("(prompt|input) is too long", text, re.IGNORECASE):
+        return PromptTooLong(status, text)
+    if (code.startswith("compaction_") or "compact" in text) and context.opens_with_api_summary:
+        return StaleSummary(status, text)
+    if "thinking" in text and context.messages and not context.dropped_thinking:
+        return StaleThinking(status, text)
+    return Refused(status, text)

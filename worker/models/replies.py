@@ -1,0 +1,65 @@
+"""What each stop reason leads to, and when a loop is going nowhere."""
+
+import re
+
+from cowhand import events as e
+from cowhand.errors import Failure
+from worker.models.context import Context
+from worker.prompts import prompt
+
+MOST_DISCARDS = 3
+MOST_REPEATS = 6
+LONGEST_CYCLE = 4
+MALFORMED = "malformed_tool_call"  # our own stop reason
+WHY_DISCARDED = {
+    "end_turn": "was empty",
+    MALFORMED: "had a malformed tool call",
+    "max_tokens": "ran out of output tokens",
+    "schema_enforcement_failed": "did not fit a tool's schema",
+    "model_context_window_exceeded": "overran the context window",
+}
+
+
+def is_well_formed(content: list[e.Json]) -> bool:
+    """The API would refuse every later request that held a call with such a name or input."""
+    calls = [block for block in content if block["type"] == "tool_use"]
+    return all(re.fullmatch(r"[\w-]{1,64}", c["name"], re.ASCII) and isinstance(c["input"], dict) for c in calls)
+
+
+def is_usable(stop_reason: str, content: list[e.Json]) -> bool:
+    says_something = any(block["type"] in ("text", "tool_use") for block in content)
+    return says_something and stop_reason in ("end_turn", "stop_sequence", "tool_use", "pause_turn")
+
+
+def consequences(reply: e.AgentMessage) -> list[e.Event]:
+    """Logged with the reply, in one transaction."""
+    if not reply.discarded:
+        calls = [block for block in reply.content if block["type"] == "tool_use"]
+        return [e.ToolUse(id=call["id"], name=call["name"], input=call["input"]) for call in calls]
+    if reply.stop_reason == "max_tokens":
+        return [e.Notice(text=prompt("cut_off"))]
+    if reply.stop_reason in (MALFORMED, "schema_enforcement_failed"):
+        return [e.Notice(text=prompt("malformed"))]
+    if reply.stop_reason in ("end_turn", "stop_sequence"):
+        return [e.Notice(text=prompt("empty"))]
+    return []
+
+
+def refuse_a_rut(context: Context) -> None:
+    discards = context.discards
+    if discards and discards[-1].stop_reason == "refusal":
+        category = f" ({discards[-1].refusal})" if discards[-1].refusal else ""
+        next_step = "Reword the request, or set another `model` in `.github/cowhand.yml`."
+        raise Failure("model", f"The model declined to go on{category}.", next_step)
+    if len(discards) >= MOST_DISCARDS:
+        why = WHY_DISCARDED.get(reason := discards[-1].stop_reason) or f"stopped with {reason or 'no reason'}"
+        next_step = "Ask for a smaller step, or comment `/cowhand retry`."
+        raise Failure("model", f"{len(discards)} replies in a row were unusable; the last {why}.", next_step)
+    steps = list(context.recent_steps)
+    for cycle in range(1, LONGEST_CYCLE + 1):
+        if steps and steps[-cycle * MOST_REPEATS :] == steps[-cycle:] * MOST_REPEATS:
+            raise Failure(
+                "harness",
+                f"The agent repeated the same steps {MOST_REPEATS} times with the same results.",
+                "Give it a hint with `/cowhand <request>`.",
+            )

@@ -1,0 +1,141 @@
+"""`cowhand hand`: dials out to the bots and serves sandboxes on this machine. It listens on nothing."""
+
+import asyncio
+import hashlib
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import aiohttp
+
+from cowhand.config.settings import Settings
+from cowhand.errors import Misconfigured
+from cowhand.service import cancel, every, outbound_http, running
+from cowhand.telemetry import logger, record_error
+from worker.app import first_working_provider
+from worker.remote.line import Line, dial, socket_stream, splice
+from worker.sandbox.egress.proxy import EgressProxy, Policy
+from worker.sandbox.fleet import limits, prune_snapshots
+from worker.sandbox.provider import Provider, SandboxError, SandboxGone
+
+IDLE_LINES = 4  # for each URL; behind a load balancer they spread over the bots
+LONGEST_PAUSE = 5
+
+
+class RemoteHand:
+    def __init__(self, settings: Settings, provider: Provider) -> None:
+        self.settings, self.provider = settings, provider
+        self._calls: set[asyncio.Task[None]] = set()
+        self._connected: Counter[str] = Counter()
+        self._last_used: dict[str, float] = {}
+
+    async def serve(self, urls: list[str], key: str, on_ready: Callable[[], None]) -> None:
+        reaping = every(min(30, self.settings.sandbox_idle_seconds), self._reap, "sandbox")
+        async with outbound_http(self.settings, limit=0) as http, running(reaping):
+            lines = [asyncio.create_task(self._keep_a_line(http, url, key, on_ready)) for url in urls * IDLE_LINES]
+            try:
+                await asyncio.gather(*lines)
+            finally:
+                await cancel([*lines, *self._calls])
+
+    async def _keep_a_line(self, http: aiohttp.ClientSession, url: str, key: str, on_ready: Callable[[], None]) -> None:
+        pause = 0.1
+        while True:
+            try:
+                line = await dial(http, f"{url.rstrip('/')}/hands/line", key)
+                on_ready()
+                pause, request = 0.1, await line.receive()
+            except (aiohttp.ClientError, OSError) as error:
+                if getattr(error, "status", None) == 401:
+                    raise Misconfigured(f"{url} does not know COWHAND_HAND_KEY, or it was revoked.") from None
+                record_error("gateway", error)
+            else:
+                if request.type == aiohttp.WSMsgType.TEXT:
+                    self._calls.add(call := asyncio.create_task(self._answer(line, request.json())))
+                    call.add_done_callback(self._calls.discard)
+                    continue
+                await line.close()
+            await asyncio.sleep(pause := min(LONGEST_PAUSE, pause * 2))
+
+    async def _answer(self, line: Line, request: dict[str, Any]) -> None:
+        async with line:
+            with suppress(aiohttp.ClientError, OSError):
+                await line.send_str(self.provider.name)
+                try:
+                    await self._do(line, request)
+                except SandboxError as error:
+                    record_error("sandbox", error)
+                    await line.send_json({"error": str(error), "gone": isinstance(error, SandboxGone)})
+
+    async def _do(self, line: Line, request: dict[str, Any]) -> None:
+        provider = self.provider
+        match request:
+            case {"operation": "connect", "handle": str(handle)}:
+                return await self._connect(line, handle)
+            case {"operation": "egress", "hosts": list(hosts), "any_public": bool(any_public)}:
+                return await self._egress(line, Policy(hosts, any_public, self.settings.private_hosts))
+            case {"operation": "provision", "image": str(image), "snapshot": snapshot}:
+                resources = replace(
+                    limits(self.settings), image=self.settings.sandbox_image or image, snapshot=snapshot
+                )
+                work: Any = provider.provision(resources)
+            case {"operation": "destroy", "handle": str(handle)}:
+                work = provider.destroy(handle)
+            case {"operation": "save_snapshot", "handle": str(handle), "key": str(key)}:
+                work = provider.save_snapshot(handle, key)
+            case {"operation": "snapshots"}:
+                work = provider.snapshots()
+            case _:
+                raise SandboxError("This hand does not know that request. Give it the workers' version of Cowhand.")
+        async with running(_keep_reading(line)):
+            result = await work
+            await line.send_json({"result": True if result is None else result})
+
+    async def _connect(self, line: Line, handle: str) -> None:
+        stream = await self.provider.connect(handle)
+        self._connected[handle] += 1
+        try:
+            await line.send_json({})
+            await splice(line, stream)
+        finally:
+            stream[1].close()
+            self._connected -= Counter([handle])
+            self._last_used[handle] = time.time()
+
+    async def _egress(self, line: Line, policy: Policy) -> None:
+        stream, far = await socket_stream()
+        await line.send_json({})
+        async with running(EgressProxy(lambda: policy, line.send_str).serve(far)):
+            await splice(line, stream)
+
+    async def _reap(self) -> None:
+        existing = await self.provider.sandboxes()
+        self._last_used = {handle: self._last_used.get(handle, time.time()) for handle in existing}
+        for handle in existing:
+            if (
+                handle not in self._connected
+                and time.time() - self._last_used[handle] > self.settings.sandbox_idle_seconds
+            ):
+                await self.provider.destroy(handle)
+        await prune_snapshots(self.provider, self.settings)
+
+
+async def _keep_reading(line: Line) -> None:
+    """Heartbeats are answered only while somebody reads."""
+    await line.receive()
+
+
+async def run_hand(settings: Settings, urls: list[str]) -> None:
+    settings.require("hand_key")
+    assert settings.hand_key
+    key = settings.hand_key.get_secret_value().strip()
+    deployment = hashlib.sha256(f"{settings.home} {key.partition('.')[0]}".encode()).hexdigest()[:12]
+    recorded = settings.home / "hand-provider"
+    chosen = settings.sandbox or (recorded.read_text() if recorded.exists() else None)
+    provider = await first_working_provider(settings, deployment, chosen)
+    recorded.write_text(provider.name)
+    await RemoteHand(settings, provider).serve(urls, key, cache(lambda: logger.info("ready", provider=provider.name)))
