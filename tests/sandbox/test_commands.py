@@ -91,6 +91,39 @@ async def test_interrupts_reach_one_command_or_all(link):
     assert [result.interrupted for result in await asyncio.gather(*others)] == [True, True]
 
 
+DAEMONS = "sleep 99 & setsid sleep 99 & (setsid bash -c 'trap \"\" TERM; exec sleep 99' &)"
+
+
+async def test_processes_that_were_left_behind_are_counted_and_ended(link):
+    await sh(link, "true", call_id=new_id())  # a spare shell follows
+    running = asyncio.create_task(link.run("touch started; until [ -e go ]; do sleep 0.01; done"))
+    await until(link, "[ -e started ]")
+    assert await link.count_processes() == 0
+    await sh(link, DAEMONS)
+    assert await link.count_processes() == 3
+    await link.end_processes()
+    assert await link.count_processes() == 0
+    await sh(link, "touch go", call_id=new_id())
+    assert await running == CommandResult("", 0)
+
+
+async def test_processes_are_counted_and_ended_without_the_residents_help(link):
+    link._is_first_version = True
+    await sh(link, DAEMONS, call_id=new_id())
+    assert await link.count_processes() == 3
+    await link.end_processes()
+    await until(link, "! grep -qsx sleep /proc/[0-9]*/comm")
+    assert await link.count_processes() == 0
+
+
+@pytest.mark.parametrize("kind", ["docker"], indirect=True)
+async def test_a_daemon_that_changed_its_user_is_ended_too(link):
+    await sh(link, "setsid setpriv --reuid 1234 sleep 99 &")
+    await until(link, "pgrep -u 1234")
+    await link.end_processes()
+    assert (await link.run("pgrep -u 1234")).exit_code == 1
+
+
 async def test_killing_everything_leaves_the_sandbox_and_the_link(link):
     await link.run("for signal in KILL INT TERM HUP STOP; do kill -$signal $PPID; done; kill -9 -1")
     assert await sh(link, "echo alive") == "alive\n"

@@ -22,6 +22,14 @@ MAX_FIELDS = 16 * 1024
 MAX_TEXT = 2 * KEPT_OUTPUT + 1024
 MAX_OPEN_TUNNELS = 2 * MAX_TUNNELS  # the resident frees its slot a moment before we do
 
+# For a resident that 0.1.0 started. A command's shell leads a session, and is known by its arguments.
+COUNT_PROCESSES = """
+for process in /proc/[0-9]*; do
+    read -r stat <$process/stat && set -- ${stat##*) } || continue
+    [ $2 = 0 -o $1 = Z ] || grep -qs 'read -rN 2000000000' /proc/$4/cmdline || echo
+done 2>/dev/null
+"""
+
 T = TypeVar("T")
 
 
@@ -52,6 +60,7 @@ class Link:
         self._tunnels: set[asyncio.Task[None]] = set()
         self._tasks = [asyncio.create_task(self._listen())]
         self._why_closed = ""
+        self._is_first_version = False
 
     @classmethod
     async def open(cls, stream: Stream, epoch: int, services: Mapping[int, Service]) -> Self:
@@ -61,6 +70,7 @@ class Link:
             reply, _ = await link._call("hello", {"epoch": epoch, "ports": list(services)}, GRACE_SECONDS)
             if not link._field(reply, "accepted", bool):
                 raise link._fail("A worker with a newer epoch holds the sandbox.")
+            link._is_first_version = "version" not in reply
         except BaseException:
             await link.close()
             raise
@@ -110,6 +120,20 @@ class Link:
     async def interrupt(self, call_id: str | None = None) -> None:
         """Kill that command's processes, or those of every running command."""
         await self._call("interrupt", {"call_id": call_id}, ANSWER_SECONDS)
+
+    async def count_processes(self) -> int:
+        """How many processes finished commands have left behind, such as servers and daemons."""
+        if self._is_first_version:
+            return (await self.run(COUNT_PROCESSES, timeout=ANSWER_SECONDS)).output.count("\n")
+        reply, _ = await self._call("count_processes", {}, ANSWER_SECONDS)
+        return self._field(reply, "count", int)
+
+    async def end_processes(self) -> None:
+        """Kill those processes. `interrupt` is for the commands that still run."""
+        if self._is_first_version:
+            await self.run("kill -9 -1", timeout=ANSWER_SECONDS)
+        else:
+            await self._call("end_processes", {}, ANSWER_SECONDS)
 
     async def close(self) -> None:
         """Let go of the sandbox, which lives on."""

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 
 WORKSPACE = "/workspace"
 MB = 1 << 20
+VERSION = 2  # a sandbox outlives an upgrade of its workers
 
 # The wire: many flow-controlled channels on one stream. A request is a channel that the worker
 # opens, and a loopback connection is one that the resident opens.
@@ -465,7 +466,7 @@ def processes() -> list[Process]:
     found = []
     for pid in process_ids():
         fields = read_proc(pid, "stat").rpartition(b")")[2].split()
-        if fields and fields[1] != b"0":
+        if fields and fields[1] != b"0" and not (fields[0] == b"Z" and fields[17] == b"1"):
             found.append(Process(pid, int(fields[1]), int(fields[3]), int(fields[17]), int(fields[21]) * PAGE))
     return found
 
@@ -499,6 +500,18 @@ def kill_session(session: int) -> None:
         doomed |= found
     for pid in (-session, *doomed):
         kill(pid)
+
+
+def outside_of(sessions: Iterable[int]) -> list[Process]:
+    """The processes that are neither in those sessions nor descended from them."""
+    others = processes()
+    inside = set(sessions)
+    while True:
+        found = {each.pid for each in others if each.session in inside or each.parent in inside}
+        if not found:
+            return others
+        inside |= found
+        others = [each for each in others if each.pid not in found]
 
 
 def files_under(roots: Iterable[str]) -> Iterator[os.stat_result]:
@@ -613,6 +626,7 @@ class Limits:
 
 KEPT_OUTPUT = MB
 KEPT_RESULTS = 16 * MB
+ENDING_SECONDS = 3  # for killed processes to go, and free their ports
 
 # The script comes on stdin: an argument has a size limit, and would match the script's own `pkill -f`.
 # The shell answers before it runs any of it.
@@ -724,6 +738,7 @@ class Resident:
         self.ports: set[int] = set()
         self.tunnels = asyncio.Semaphore(MAX_TUNNELS)
         self.commands: dict[int, Command] = {}
+        self.running: set[Command] = set()
         self.spare: Command | None = None
         self.calls: dict[str, asyncio.Future[Result] | None] = {}  # None: forgotten
         self.remembered: collections.deque[tuple[str, int]] = collections.deque()
@@ -766,7 +781,7 @@ class Resident:
             listener = socket.create_server(("127.0.0.1", port))
             self.ports.add(port)
             await asyncio.start_server(self.tunnel, sock=listener, backlog=1024)
-        return {"accepted": True}, []
+        return {"accepted": True, "version": VERSION}, []
 
     async def on_ping(self, channel: Channel) -> Reply:
         return {}, []
@@ -780,9 +795,20 @@ class Resident:
 
     async def on_interrupt(self, channel: Channel, call_id: str | None) -> Reply:
         await asyncio.sleep(0)  # a command sent just before this is one turn of the loop from starting
-        for command in self.commands.values():
+        for command in self.running:
             if call_id in (None, command.call_id):
                 command.stop("interrupt")
+        return {}, []
+
+    async def on_count_processes(self, channel: Channel) -> Reply:
+        return {"count": len(outside_of(self.commands))}, []
+
+    async def on_end_processes(self, channel: Channel) -> Reply:
+        deadline = time.monotonic() + ENDING_SECONDS
+        while (left := outside_of(self.commands)) and time.monotonic() < deadline:
+            for session in {process.session for process in left}:
+                kill_session(session)
+            await asyncio.sleep(0.002)
         return {}, []
 
     async def on_read(self, channel: Channel, path: str, limit: int) -> Reply:
@@ -834,10 +860,10 @@ class Resident:
         breaches_before = self.limits.breaches()
         self.limits.busy.set()
         command = self.take_spare(cwd, env) if call_id else None
-        if not (command and await command.run(call_id, script, timeout)):
+        if not (command and await self.run_in(command, call_id, script, timeout)):
             self.limits.busy.set()  # the watch may have found nothing running meanwhile
             command = self.start_shell(cwd, env)
-            await command.run(call_id, script, timeout)
+            await self.run_in(command, call_id, script, timeout)
         process, text = command.process, command.output.finish()
         with contextlib.suppress(OSError, RuntimeError):
             await self.limits.check_disk(when_due=False)
@@ -853,6 +879,14 @@ class Resident:
             "out_of_memory": breaches["memory"] > 0,
             "out_of_disk": breaches["disk"] > 0 or process.returncode == 128 + signal.SIGXFSZ,
         }, text
+
+    async def run_in(self, command: Command, call_id: str | None, script: str, timeout: float) -> bool:
+        """An interrupt has to find the call even between its shell's death and the start of another."""
+        self.running.add(command)
+        try:
+            return await command.run(call_id, script, timeout)
+        finally:
+            self.running.remove(command)
 
     def start_shell(self, cwd: str, env: dict[str, str]) -> Command:
         ours, theirs = socket.socketpair()
