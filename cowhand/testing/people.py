@@ -7,7 +7,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
-from cowhand.testing.github import GitHubStandIn, Repository
+from cowhand.testing.github import GitHubStandIn, Repository, Suite
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -22,6 +22,12 @@ async def until(look: Callable[[], Awaitable[T | None] | T | None], seconds: flo
             return seen
         await asyncio.sleep(0.05)
     raise TimeoutError(f"still waiting after {seconds} s")
+
+
+def _annotation(given: Json) -> Json:
+    """Actions puts what is about no file on the first line of `.github`."""
+    line = given.get("start_line", 1)
+    return {"path": ".github", "start_line": line, "end_line": line, "annotation_level": "failure"} | given
 
 
 class Person:
@@ -58,12 +64,31 @@ class Person:
     async def review(self, number: int, body: str = "", event: str = "COMMENT", notes: Sequence[Json] = ()) -> Any:
         return await self.post(f"pulls/{number}/reviews", body=body, event=event, comments=list(notes))
 
-    async def check(self, ref: str, name: str, conclusion: str, log: str = "") -> None:
-        commit = (await self.get(f"git/ref/heads/{ref}"))["object"]["sha"]
-        await self.post("check-runs", name=name, head_sha=commit, conclusion=conclusion, log=log)
+    async def _commit(self, ref: str) -> str:
+        return str((await self.get(f"commits/{ref}"))["sha"])
 
-    async def merge(self, number: int) -> None:
-        await self.api.put(self._url(f"pulls/{number}/merge"), data={})
+    async def check(
+        self,
+        ref: str,
+        name: str,
+        conclusion: str,
+        log: str = "",
+        annotations: Sequence[Json] = (),
+        suite: Suite | None = None,
+    ) -> None:
+        """An annotation needs only its `message`. `suite` is a run from `start_workflow`."""
+        job: Json = {"name": name, "head_sha": await self._commit(ref), "conclusion": conclusion, "log": log}
+        if annotations:
+            job["output"] = {"title": "", "summary": "", "annotations": [_annotation(each) for each in annotations]}
+        if suite:
+            job["suite"] = suite.id
+        await self.post("check-runs", **job)
+
+    async def set_status(self, ref: str, context: str, state: str, description: str = "") -> None:
+        await self.post(f"statuses/{await self._commit(ref)}", context=context, state=state, description=description)
+
+    async def merge(self, number: int, method: str = "merge") -> None:
+        await self.api.put(self._url(f"pulls/{number}/merge"), data={"merge_method": method})
 
     async def bot_comments(self, number: int) -> list[str]:
         """Without their hidden markers."""

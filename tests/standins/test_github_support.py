@@ -3,7 +3,6 @@
 import asyncio
 import functools
 import os
-import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from gidgethub.sansio import Event
 
 from cowhand.testing.github import Exchange, GitHubStandIn
 from cowhand.testing.github.git import run_git
+from cowhand.testing.people import Person
 
 from . import schemas
 
@@ -62,7 +62,7 @@ class Scene:
 
     def jwt(self, key=None, **claims):
         key = key or load_key(Path(self.github.env["COWHAND_PRIVATE_KEY_FILE"]).read_bytes())
-        now = int(time.time())
+        now = int(self.github.clock())
         usual = {"iss": self.github.env["COWHAND_APP_ID"], "iat": now - 60, "exp": now + 540}
         return jwt.encode(usual | claims, key, "RS256")
 
@@ -128,20 +128,22 @@ class Scene:
 
 
 @pytest.fixture
-async def scene(tmp_path):
+async def scene(tmp_path, github_clock):
     """acme/widgets with a webhook receiver. All of a test's traffic must fit GitHub's schemas."""
+
     source = tmp_path / "source"
     (source / "docs").mkdir(parents=True)
     (source / "app.txt").write_text(LINES)
     (source / "docs" / "guide é.md").write_text("Guide\n")
     os.symlink("app.txt", source / "link")
     os.symlink("nowhere", source / "dangling")
-    async with GitHubStandIn(tmp_path / "github") as github:
+    async with GitHubStandIn(tmp_path / "github", clock=github_clock) as github:
         scene, receiver = Scene(github, tmp_path), web.Application()
         receiver.router.add_post("/webhook", scene.receive)
         async with TestServer(receiver) as server:
             github.observer = checker = schemas.SchemaChecker()
             scene.source, scene.repo = source, await github.add_repository("acme/widgets", source)
+            scene.maintainer = Person(github, "maintainer", scene.repo)
             scene.app = await scene.token()
             github.webhook_url = str(server.make_url("/webhook"))
             github.delivery_patience = 60  # the tests count on the order

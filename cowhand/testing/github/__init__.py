@@ -20,14 +20,19 @@ Setting the scene
 
 CI is a person with write access: POST /statuses/{sha}, or POST /check-runs with {"name", "head_sha",
 "conclusion"}. A run is an Actions job unless "app" names another slug; "log" or `set_job_log` sets its log.
-Jobs join the commit's latest workflow run, which ends with them. `await github.start_workflow(repo, ref)` starts
-another, which lasts until `github.finish_workflow(run)`.
+Jobs join the commit's latest workflow run, which ends with them. `await github.start_workflow(repo, ref, name)`
+starts another, which lasts until `github.finish_workflow(run)`; a job picks it with "suite": run.id. Each name is a
+workflow of its own. `finish_workflow(run, conclusion="startup_failure")` ends a run that has no jobs.
+
+Every time that it stores, shows or checks comes from `GitHubStandIn(root, clock=...)`, the `Date` header too.
+Only its waits (`delay`, a delivery's) pass in real time.
 
 Owners' actions, each with its webhook
     suspend_installation(id)    unsuspend_installation(id)    remove_installation(id)
     add_to_installation(repo)   remove_from_installation(repo)    archive_repository(repo)
     rename_repository(repo, name)   transfer_repository(repo, owner)   transfer_issue(repo, number, to)
     publicize_repository(repo)  delete_issue(repo, number)
+    After remove_installation, add_to_installation(repo, *others) installs the App again, under a new id.
 
 Trouble, which only the App meets (but `delay` slows everyone's API requests)
     github.fail("POST", r"/pulls$", 502, times=1, after_write=True)  # status 0 cuts the connection
@@ -48,8 +53,8 @@ and `client_secret`. A login in `github.strangers` is outside the App's organisa
 """
 
 from .hub import Delivery
-from .model import Repository
+from .model import Repository, Suite
 from .standin import GitHubStandIn
 from .traffic import Exchange, Fault, RequestRecord
 
-__all__ = ["Delivery", "Exchange", "Fault", "GitHubStandIn", "Repository", "RequestRecord"]
+__all__ = ["Delivery", "Exchange", "Fault", "GitHubStandIn", "Repository", "RequestRecord", "Suite"]

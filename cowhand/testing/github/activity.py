@@ -1,6 +1,5 @@
 """Changes to issues and pull requests, each with its timeline event and webhook."""
 
-import time
 from typing import Any
 
 from . import anchors
@@ -20,7 +19,7 @@ def announce(hub: Hub, issue: Issue, actor: Account, action: str, **details: Any
 
 
 def record(issue: Issue, actor: Account, event: str, **details: Any) -> None:
-    issue.events.append(IssueEvent(issue=issue, actor=actor, event=event, details=details))
+    issue.events.append(IssueEvent(registry=issue.registry, issue=issue, actor=actor, event=event, details=details))
 
 
 def announce_label(hub: Hub, issue: Issue, actor: Account, action: str, label: Label) -> None:
@@ -40,7 +39,7 @@ def set_state(hub: Hub, issue: Issue, actor: Account, state: str, reason: str | 
     if state == issue.state:
         return
     closing = state == "closed"
-    issue.state, issue.closed_at = state, time.time() if closing else None
+    issue.state, issue.closed_at = state, hub.clock() if closing else None
     if not isinstance(issue, Pull):
         issue.state_reason = (reason or "completed") if closing else "reopened"
     record(issue, actor, "closed" if closing else "reopened")

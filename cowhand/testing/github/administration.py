@@ -1,7 +1,6 @@
 """What owners do on GitHub's settings pages, each with its webhook."""
 
 import secrets
-import time
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 from . import activity
 from .git import Bare
 from .hub import Hub
-from .model import Installation, Json, Record, Repository
+from .model import Installation, Json, Repository
 from .shapes import accounts, threads
 from .webhooks import emit, emit_installation
 
@@ -24,7 +23,9 @@ class Administration(Hub):
         owner = self.account(login)
         roles = {"maintainer": "admin", "outsider": "none" if private else "read"}
         roles |= {owner.login: "admin"} if owner.type == "User" else {}
-        repo = Repository(owner=owner, name=name, private=private, git=git, default_branch=branch, permissions=roles)
+        repo = Repository(
+            registry=self, owner=owner, name=name, private=private, git=git, default_branch=branch, permissions=roles
+        )
         self.repositories[repo.id] = self.names[full_name.lower()] = repo
         if install and self.app:
             self.add_to_installation(repo)
@@ -50,7 +51,9 @@ class Administration(Hub):
         permissions = dict(self.app.permissions)
         if repo.owner.type != "Organization":
             permissions.pop("members", None)
-        installation = existing or Installation(app=self.app, account=repo.owner, permissions=permissions)
+        installation = existing or Installation(
+            registry=self, app=self.app, account=repo.owner, permissions=permissions
+        )
         self.installations[installation.id] = installation
         for each in added:
             each.installation = installation
@@ -67,7 +70,7 @@ class Administration(Hub):
 
     def suspend_installation(self, installation_id: int) -> None:
         installation = self.installations[installation_id]
-        installation.suspended_at, installation.suspended_by = time.time(), self.maintainer
+        installation.suspended_at, installation.suspended_by = self.clock(), self.maintainer
         self._announce_installation(installation, "suspend")
 
     def unsuspend_installation(self, installation_id: int) -> None:
@@ -114,7 +117,8 @@ class Administration(Hub):
         """Move an issue with its comments, and return its new number."""
         old = repo.issues.pop(number)
         labels = [kept for label in old.labels if (kept := destination.labels.get(label.name.lower()))]
-        new = replace(old, id=Record().id, repo=destination, number=next(destination.numbers), labels=labels)
+        new = replace(old, repo=destination, number=next(destination.numbers), labels=labels)
+        new.created_at = old.created_at
         destination.issues[new.number] = repo.transferred_issues[number] = new
         for comment in new.comments:
             destination.comments[comment.id] = repo.comments.pop(comment.id)

@@ -149,7 +149,7 @@ class Call:
     def sorted(self, records: Iterable[R], direction: str) -> list[R]:
         attribute = "updated_at" if self.query.get("sort") == "updated" else "created_at"
         descending = self.query.get("direction", direction) == "desc"
-        return sorted(records, key=lambda record: getattr(record, attribute), reverse=descending)
+        return sorted(records, key=lambda record: (getattr(record, attribute), record.id), reverse=descending)
 
 
 Handler = Callable[[Call], Awaitable[Reply | Json]]

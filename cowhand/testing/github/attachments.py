@@ -1,7 +1,6 @@
 """Images attached to issues. No token opens a private one: only the signed link in `body_html` does."""
 
 import re
-import time
 
 import filetype  # type: ignore[import-untyped, unused-ignore]
 import jwt
@@ -17,7 +16,7 @@ MARKDOWN = MarkdownIt("commonmark")
 
 def sign(hub: Hub, path: str, seconds: int) -> str:
     """A link that works without credentials, for a while."""
-    signature = jwt.encode({"path": path, "exp": int(time.time()) + seconds}, hub.link_key)
+    signature = jwt.encode({"path": path, "exp": int(hub.clock()) + seconds}, hub.link_key)
     return f"{hub.storage_url}{path}?jwt={signature}"
 
 
@@ -25,10 +24,13 @@ def require_signature(hub: Hub, request: web.Request) -> None:
     if "Authorization" in request.headers:
         raise web.HTTPBadRequest(text="A signed link takes no Authorization header.")
     try:
-        claims = jwt.decode(request.query.get("jwt", ""), hub.link_key, algorithms=["HS256"])
+        # PyJWT would judge the expiry by the machine's clock.
+        claims = jwt.decode(
+            request.query.get("jwt", ""), hub.link_key, algorithms=["HS256"], options={"verify_exp": False}
+        )
     except jwt.PyJWTError:
         raise web.HTTPNotFound from None
-    if claims["path"] != request.path:
+    if claims["path"] != request.path or claims["exp"] <= hub.clock():
         raise web.HTTPNotFound
 
 

@@ -4,7 +4,6 @@ import base64
 import functools
 import json
 import secrets
-import time
 
 import jwt
 from cryptography.hazmat.primitives import serialization
@@ -42,10 +41,9 @@ def authenticate(hub: Hub, authorization: str | None) -> Credential | None:
         except ValueError:
             raise Refusal(401, "Bad credentials") from None
         token = password or user
-    if token not in hub.credentials and token.startswith("eyJ") and hub.app:
-        hub.credentials[token] = _verify_jwt(hub.app, token)
-    credential = hub.credentials.get(token)
-    if not credential or credential.expires_at <= time.time():
+    now = hub.clock()
+    credential = _verify_jwt(hub.app, token, now) if hub.app and token.startswith("eyJ") else hub.credentials.get(token)
+    if not credential or credential.expires_at <= now:
         raise Refusal(401, "Bad credentials")
     if credential.account.app and not credential.installation and scheme.lower() != "bearer":
         raise Refusal(401, "Bad credentials")
@@ -56,12 +54,12 @@ def authenticate(hub: Hub, authorization: str | None) -> Credential | None:
     return credential
 
 
-def _verify_jwt(app: App, token: str) -> Credential:
+def _verify_jwt(app: App, token: str, now: float) -> Credential:
     try:
         claims = json.loads(jwt.PyJWS().decode(token, _key().public_key(), algorithms=["RS256"]))
     except (jwt.PyJWTError, ValueError):
         raise Refusal(401, "A JSON web token could not be decoded") from None
-    issued, expires, now = claims.get("iat"), claims.get("exp"), time.time()
+    issued, expires = claims.get("iat"), claims.get("exp")
     if str(claims.get("iss")) not in (str(app.id), app.client_id):
         raise Refusal(401, "'Issuer' claim ('iss') must be the App's ID or client ID")
     if not isinstance(issued, int) or issued > now:

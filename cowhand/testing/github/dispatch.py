@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import json
-import time
 from collections.abc import Awaitable
 
 from aiohttp import web
@@ -18,7 +17,7 @@ from .traffic import Exchange, Meter, RequestRecord
 
 async def serve(hub: Administration, endpoint: Endpoint, request: web.Request) -> web.Response:
     call = Call(hub, request)
-    record = RequestRecord(request.method, request.path.removeprefix("/api/v3"), endpoint.kind)
+    record = RequestRecord(request.method, request.path.removeprefix("/api/v3"), endpoint.kind, hub.clock())
     hub.requests.append(record)
     reply = await _or_refusal(_admit(call, endpoint, record))
     record.status = reply.status
@@ -46,7 +45,7 @@ async def _admit(call: Call, endpoint: Endpoint, record: RequestRecord) -> Reply
     credential = call.anyone = auth.authenticate(hub, call.request.headers.get("Authorization"))
     record.actor = credential.account.login if credential else None
     content = await call.request.read()
-    if credential and time.time() < credential.known_at:
+    if credential and hub.clock() < credential.known_at:
         raise _unheard_of(record)
     if endpoint.kind == "git":
         return await _with_faults(call, endpoint, record)
@@ -59,13 +58,13 @@ async def _admit(call: Call, endpoint: Endpoint, record: RequestRecord) -> Reply
     installation = credential.installation if credential else None
     resource = "core" if endpoint.kind == "rest" else "graphql"
     if not (meter := hub.meters.get(key := (installation or record.actor, resource))):
-        meter = hub.meters[key] = Meter(resource)
+        meter = hub.meters[key] = Meter(resource, hub.clock())
     meter.in_flight += 1
     try:
         if hub.delay:
             await asyncio.sleep(hub.delay)
         if installation:
-            meter.admit(hub.limits, writes, record.creates_content)
+            meter.admit(hub.limits, writes, record.creates_content, hub.clock())
         reply = await _with_faults(call, endpoint, record)
     except Refusal as refusal:
         reply = Reply(refusal.body, refusal.status, refusal.headers)
@@ -95,7 +94,7 @@ async def _with_faults(call: Call, endpoint: Endpoint, record: RequestRecord) ->
         await _answer(call, endpoint, record)
     if not fault.status and call.request.transport:
         call.request.transport.abort()
-    raise fault.refusal()
+    raise fault.refusal(call.hub.clock())
 
 
 async def _answer(call: Call, endpoint: Endpoint, record: RequestRecord) -> Reply:

@@ -4,7 +4,6 @@ import asyncio
 import os
 import re
 import shutil
-import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -62,8 +61,8 @@ class FileDiff:
     deletions: int
 
 
-def web_identity() -> Identity:
-    return Identity("GitHub", "noreply@github.com", time.time())
+def web_identity(now: float) -> Identity:
+    return Identity("GitHub", "noreply@github.com", now)
 
 
 async def run_git(*arguments: str | Path, stdin: bytes = b"", **variables: str) -> bytes:
@@ -141,6 +140,9 @@ class Bare:
         wanted = (name for name in names if name.startswith(prefix) and not name.endswith(".lock"))
         return {name: sha for name in wanted if (sha := self.ref(name))}
 
+    def branches_at(self, sha: str) -> list[str]:
+        return [ref.removeprefix("refs/heads/") for ref, tip in self.refs("refs/heads/").items() if tip == sha]
+
     def write_ref(self, name: str, value: str) -> None:
         target, pending = self.path / name, self.path / "pending-ref"
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -208,6 +210,15 @@ class Bare:
             if str(error):  # a conflict prints nothing to stderr
                 raise
             return None
+
+    async def replay(self, commit: Commit, onto: str, committer: Identity) -> str | None:
+        """A copy of a commit on top of another, as `git cherry-pick` makes it, or None if it conflicts."""
+        # Only from git 2.40 can merge-tree be told its merge base, so `onto` is first given the commit's parent.
+        tree_so_far = (await self.commit(onto)).tree
+        sibling = await self.write_commit(tree_so_far, commit.parents, "", committer)
+        if not (tree := await self.merged_tree(sibling, commit.sha)):
+            return None
+        return await self.write_commit(tree, [onto], f"{commit.message}\n", commit.author, committer)
 
     async def diff(self, base: str, head: str) -> list[FileDiff]:
         output = await self.read("diff", "--raw", "--patch", "-z", "--no-abbrev", "-M", base, head, "--")

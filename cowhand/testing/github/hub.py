@@ -3,15 +3,16 @@
 import asyncio
 import re
 import secrets
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import aiohttp
 
+from cowhand.clock import Clock
+
 from .credential import Credential
-from .model import Account, App, Installation, Json, Record, Repository
+from .model import Account, App, Installation, Json, Record, Registry, Repository
 from .traffic import Exchange, Fault, Limits, Meter, RequestRecord
 
 
@@ -31,10 +32,11 @@ class Delivery(Record):
         return self.payload.get("action")
 
 
-class Hub:
+class Hub(Registry):
     session: aiohttp.ClientSession
 
-    def __init__(self, root: Path, webhook_url: str | None) -> None:
+    def __init__(self, root: Path, webhook_url: str | None, clock: Clock) -> None:
+        super().__init__(clock)
         self.root = root.resolve()
         self.url = self.api_url = ""
         self.storage_url = ""  # another origin, for signed links
@@ -86,13 +88,14 @@ class Hub:
     def account(self, login: str, type: str = "Organization") -> Account:
         """The account of that name, made on demand."""
         if login.lower() not in self.accounts:
-            self.accounts[login.lower()] = Account(site=self.url, login=login, type=type)
+            self.accounts[login.lower()] = Account(registry=self, site=self.url, login=login, type=type)
         return self.accounts[login.lower()]
 
     def new_app(self, manifest: Json, owner: Account) -> App:
         slug = re.sub(r"[^a-z0-9]+", "-", manifest["name"].lower()).strip("-")
         bot = self.account(f"{slug}[bot]", "Bot")
         bot.app = App(
+            registry=self,
             slug=slug,
             owner=owner,
             bot=bot,
@@ -106,13 +109,13 @@ class Hub:
         return bot.app
 
     def new_code(self, code: str, meaning: Json, seconds: float) -> str:
-        self.codes[code] = meaning, time.time() + seconds
+        self.codes[code] = meaning, self.clock() + seconds
         return code
 
     def redeem(self, code: str) -> Json:
         """A one-time code's meaning; empty if it is unknown, used or stale."""
         meaning, expires_at = self.codes.pop(code, ({}, 0))
-        return meaning if time.time() < expires_at else {}
+        return meaning if self.clock() < expires_at else {}
 
     def installed(self, installation: Installation) -> list[Repository]:
         return [repo for repo in self.repositories.values() if repo.installation is installation]

@@ -3,40 +3,55 @@
 from __future__ import annotations
 
 import itertools
-import time
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 from urllib.parse import urlsplit
+
+from cowhand.clock import Clock
 
 from .git import Bare, Commit, FileDiff, Identity
 
 Json = dict[str, Any]
 ROLES = ["none", "read", "triage", "write", "maintain", "admin"]
 
-# GitHub's comment, event and check ids no longer fit in 32 bits.
-_large_ids = itertools.count(3_000_000_001)
-_small_ids = itertools.count(1001)
+
+class Registry:
+    """Where one stand-in's records get their ids and times."""
+
+    def __init__(self, clock: Clock) -> None:
+        self.clock = clock
+        self.small_ids = itertools.count(1001)
+        # GitHub's comment, event and check ids no longer fit in 32 bits.
+        self.large_ids = itertools.count(3_000_000_001)
 
 
 @dataclass(eq=False, kw_only=True)
 class Record:
-    id: int = field(default_factory=lambda: next(_large_ids))
-    created_at: float = field(default_factory=time.time)
-    updated_at: float = field(default_factory=time.time)
+    has_small_id: ClassVar[bool] = False
+
+    registry: Registry = field(repr=False)
+    id: int = field(init=False)
+    created_at: float = field(init=False)
+    updated_at: float = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.id = next(self.registry.small_ids if self.has_small_id else self.registry.large_ids)
+        self.created_at = self.updated_at = self.registry.clock()
 
     @property
     def node_id(self) -> str:
         return f"{type(self).__name__}_{self.id:x}"
 
     def touch(self) -> None:
-        self.updated_at = time.time()
+        self.updated_at = self.registry.clock()
 
 
 @dataclass(eq=False, kw_only=True)
 class Account(Record):
-    id: int = field(default_factory=lambda: next(_small_ids))
+    has_small_id = True
+
     site: str
     login: str
     type: str
@@ -45,12 +60,13 @@ class Account(Record):
 
     def identity(self) -> Identity:
         host = urlsplit(self.site).hostname
-        return Identity(self.login, f"{self.id}+{self.login}@users.noreply.{host}", time.time())
+        return Identity(self.login, f"{self.id}+{self.login}@users.noreply.{host}", self.registry.clock())
 
 
 @dataclass(eq=False, kw_only=True)
 class App(Record):
-    id: int = field(default_factory=lambda: next(_small_ids))
+    has_small_id = True
+
     slug: str
     owner: Account
     bot: Account
@@ -65,7 +81,8 @@ class App(Record):
 
 @dataclass(eq=False, kw_only=True)
 class Installation(Record):
-    id: int = field(default_factory=lambda: next(_small_ids))
+    has_small_id = True
+
     app: App
     account: Account
     permissions: dict[str, str]
@@ -82,7 +99,8 @@ class Rule:
 
 @dataclass(eq=False, kw_only=True, repr=False)
 class Repository(Record):
-    id: int = field(default_factory=lambda: next(_small_ids))
+    has_small_id = True
+
     owner: Account
     name: str
     private: bool
@@ -94,7 +112,7 @@ class Repository(Record):
     parent: Repository | None = None
     archived: bool = False
     allows_drafts: bool = True
-    pushed_at: float = field(default_factory=time.time)
+    pushed_at: float | None = None
     rules: list[Rule] = field(default_factory=list)
     protected_branches: set[str] = field(default_factory=set)
     verified_commits: set[str] = field(default_factory=set)
@@ -199,6 +217,14 @@ class Issue(Post):
         return f"{self.repo.html_url}/{'pull' if isinstance(self, Pull) else 'issues'}/{self.number}"
 
 
+@dataclass(frozen=True)
+class TrialMerge:
+    """The commit that GitHub makes, on no branch, to see whether a pull request can be merged."""
+
+    parents: list[str]
+    sha: str
+
+
 @dataclass(eq=False, kw_only=True, repr=False)
 class Pull(Issue):
     head_repo: Repository
@@ -213,8 +239,10 @@ class Pull(Issue):
     maintainer_can_modify: bool
     merged_by: Account | None = None
     merge_commit_sha: str | None = None
+    trial_merge: TrialMerge | None = None
     mergeability_asked_for: tuple[str, str] | None = None
     reviews: list[Review] = field(default_factory=list)
+    requested_reviewers: list[Account] = field(default_factory=list)
 
     @property
     def review_comments(self) -> list[ReviewComment]:
@@ -279,7 +307,9 @@ class Suite(Record):
     commit: Commit
     workflow: str
     event: str
+    branch: str | None
     status: str | None = None  # None: as its jobs stand
+    conclusion: str | None = None  # likewise
     runs: list[CheckRun] = field(default_factory=list, repr=False)
 
     @property

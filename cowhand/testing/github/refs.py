@@ -1,6 +1,5 @@
 """Moving a ref, by push, API or merge: what forbids it, and what follows from it."""
 
-import time
 from typing import NamedTuple
 
 from . import activity
@@ -92,7 +91,7 @@ async def move(hub: Hub, repo: Repository, actor: Account, update: Update) -> No
     commits, forced = await new_commits(repo, update), await is_forced(repo, update)
     target = ["-d", update.ref] if update.new == ZERO else [update.ref, update.new]
     await repo.git.run("update-ref", *target, update.old)
-    repo.pushed_at = time.time()
+    repo.pushed_at = hub.clock()
     if update.branch and not repo.git.branch(repo.default_branch):
         repo.default_branch = update.branch
         repo.git.write_ref("HEAD", f"ref: {update.ref}")
@@ -114,10 +113,10 @@ async def move(hub: Hub, repo: Repository, actor: Account, update: Update) -> No
         "repository": accounts.repository(repo) | times,
     }
     emit(hub, repo, actor, "push", **payload)
-    await _update_pulls(hub, repo, actor, update)
+    await _update_pulls(hub, repo, actor, update, forced)
 
 
-async def _update_pulls(hub: Hub, repo: Repository, actor: Account, update: Update) -> None:
+async def _update_pulls(hub: Hub, repo: Repository, actor: Account, update: Update, forced: bool) -> None:
     for pull in [*repo.pulls, *(repo.parent.pulls if repo.parent else [])]:
         is_head = (pull.head_repo, pull.head) == (repo, update.branch)
         is_base = (pull.repo, pull.base) == (repo, update.branch)
@@ -125,4 +124,6 @@ async def _update_pulls(hub: Hub, repo: Repository, actor: Account, update: Upda
             activity.set_state(hub, pull, actor, "closed")
         elif pull.state == "open" and is_head:
             await activity.refresh(pull)
+            if forced:
+                activity.record(pull, actor, "head_ref_force_pushed", commit_id=update.new)
             activity.announce(hub, pull, actor, "synchronize", before=update.old, after=update.new)

@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import secrets
-import time
 from html import escape
 from urllib.parse import urlencode
 
@@ -57,7 +56,7 @@ def _exchange(hub: Hub, fields: Json) -> Json:
         return {"error": "invalid_grant"}
     hub.credentials.pop(grant.get("replaces", ""), None)
     token, account = f"ghu_{secrets.token_hex(18)}", hub.account(grant["login"])
-    hub.credentials[token] = Credential(account, expires_at=time.time() + TOKEN_LIFETIME, signed_in=True)
+    hub.credentials[token] = Credential(account, expires_at=hub.clock() + TOKEN_LIFETIME, signed_in=True)
     renewal = {"login": account.login, "replaces": token}
     return {
         "access_token": token,

@@ -4,7 +4,9 @@ import asyncio
 import re
 import secrets
 import socket
+import time
 import uuid
+from email.utils import formatdate
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
@@ -15,12 +17,14 @@ import yaml
 from aiohttp import web
 from gidgethub.aiohttp import GitHubAPI
 
+from cowhand.clock import Clock
+
 from . import api, attachments, auth, dispatch, graph, lfs, registration, signin, transport
 from .administration import Administration
 from .credential import Credential
 from .errors import not_found
 from .model import Repository, Suite
-from .rest import apps, checks, comments, gitdata, issues, people, pulls, repos, reviews
+from .rest import apps, checks, comments, gitdata, issues, merging, people, pulls, repos, reviewers, reviews, workflows
 from .traffic import Fault, FaultKind
 
 # `repos` comes after `checks` and `pulls`: its commits/{ref} would match their longer paths too.
@@ -30,8 +34,11 @@ MODULES = (
     issues,
     comments,
     pulls,
+    merging,
+    reviewers,
     reviews,
     checks,
+    workflows,
     gitdata,
     repos,
     registration,
@@ -39,7 +46,7 @@ MODULES = (
     transport,
     lfs,
 )
-PAGES = (*attachments.PAGES, *checks.PAGES, *lfs.PAGES, *registration.PAGES, *signin.PAGES)
+PAGES = (*attachments.PAGES, *workflows.PAGES, *lfs.PAGES, *registration.PAGES, *signin.PAGES)
 
 
 async def _unknown(call: api.Call) -> api.Reply:
@@ -47,8 +54,10 @@ async def _unknown(call: api.Call) -> api.Reply:
 
 
 class GitHubStandIn(Administration):
-    def __init__(self, root: Path, webhook_url: str | None = None, *, with_app: bool = True) -> None:
-        super().__init__(root, webhook_url)
+    def __init__(
+        self, root: Path, webhook_url: str | None = None, *, with_app: bool = True, clock: Clock = time.time
+    ) -> None:
+        super().__init__(root, webhook_url, clock)
         self._with_app = with_app
 
     async def __aenter__(self) -> Self:
@@ -83,7 +92,11 @@ class GitHubStandIn(Administration):
         async def serve(endpoint: api.Endpoint, request: web.Request) -> web.Response:
             return await dispatch.serve(self, endpoint, request)
 
+        async def date(request: web.Request, response: web.StreamResponse) -> None:
+            response.headers["Date"] = formatdate(self.clock(), usegmt=True)
+
         application = web.Application(client_max_size=2 * 1024**3)
+        application.on_response_prepare.append(date)
         endpoints = [endpoint for module in MODULES for endpoint in module.routes]
         for endpoint in [*endpoints, api.Endpoint("*", "/api/v3/{rest:.*}", _unknown)]:
             application.router.add_route(endpoint.method, endpoint.path, partial(serve, endpoint))
@@ -130,10 +143,12 @@ class GitHubStandIn(Administration):
         repo.check_runs[check_run_id].log = log
 
     async def start_workflow(self, repo: Repository, ref: str, name: str = "CI", event: str = "push") -> Suite:
-        return await checks.start_workflow(self, repo, ref, name, event)
+        return await workflows.start(self, repo, ref, name, event)
 
-    def finish_workflow(self, run: Suite) -> None:
-        checks.advance_workflow(self, run, "completed")
+    def finish_workflow(self, run: Suite, conclusion: str | None = None) -> None:
+        """Without a conclusion, it ends as the worst of its jobs did."""
+        run.conclusion = conclusion
+        workflows.advance(self, run, "completed")
 
     def expire_tokens(self) -> None:
         for token in self.issued_tokens:

@@ -1,9 +1,8 @@
 """Records of requests, the rate limits that count them, and faults to inject."""
 
 import math
-import time
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from .errors import Refusal, invalid
@@ -16,10 +15,10 @@ class RequestRecord:
     method: str
     path: str  # without /api/v3 and the query
     kind: str  # rest, graphql or git
+    time: float
     actor: str | None = None
     status: int = 0
     creates_content: bool = False
-    time: float = field(default_factory=time.time)
 
 
 @dataclass(frozen=True)
@@ -40,10 +39,10 @@ class Fault:
     kind: FaultKind = "error"
     retry_after: int | None = 1  # seconds until a rate limit lifts; None leaves the header out
 
-    def refusal(self) -> Refusal:
+    def refusal(self, now: float) -> Refusal:
         status = 429 if self.status == 429 else 403
         if self.kind == "primary":
-            return primary_refusal(limit_headers(5000, 5000, time.time() + (self.retry_after or 1)), status)
+            return primary_refusal(limit_headers(5000, 5000, now + (self.retry_after or 1)), status)
         if self.kind == "secondary":
             return secondary_refusal(self.retry_after, status)
         if self.kind == "too_quickly":
@@ -89,10 +88,10 @@ def secondary_refusal(retry_after: int | None, status: int = 403) -> Refusal:
 class Meter:
     """One caller's use of one resource, `core` or `graphql`."""
 
-    def __init__(self, resource: str) -> None:
+    def __init__(self, resource: str, now: float) -> None:
         self.resource = resource
         self.used = self.in_flight = 0
-        self.reset = time.time() + 3600
+        self.reset = now + 3600
         self._points: deque[float] = deque()
         self._content_this_minute: deque[float] = deque()
         self._content_this_hour: deque[float] = deque()
@@ -100,8 +99,7 @@ class Meter:
     def headers(self, limits: Limits) -> dict[str, str]:
         return limit_headers(limits.requests_per_hour, self.used, self.reset, self.resource)
 
-    def admit(self, limits: Limits, writes: bool, creates_content: bool) -> None:
-        now = time.time()
+    def admit(self, limits: Limits, writes: bool, creates_content: bool, now: float) -> None:
         if now >= self.reset:
             self.used, self.reset = 0, now + 3600
         if self.used >= limits.requests_per_hour:

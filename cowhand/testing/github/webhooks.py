@@ -12,7 +12,7 @@ from typing import Any
 import aiohttp
 
 from .hub import Delivery, Hub
-from .model import Account, Installation, Record, Repository
+from .model import Account, Installation, Repository
 from .shapes import accounts
 from .traffic import Exchange
 
@@ -36,7 +36,7 @@ def emit_installation(hub: Hub, installation: Installation, event: str, **payloa
 def _publish(hub: Hub, sender: Account, event: str, /, **payload: Any) -> None:
     payload["sender"] = accounts.user(sender)
     hub.observe(Exchange("WEBHOOK", event, payload))
-    send(hub, Delivery(guid=str(uuid.uuid4()), event=event, payload=payload))
+    send(hub, Delivery(registry=hub, guid=str(uuid.uuid4()), event=event, payload=payload))
 
 
 def send(hub: Hub, delivery: Delivery) -> None:
@@ -78,10 +78,12 @@ async def _attempt(
         await asyncio.sleep(delay)
     elif previous and not previous.done():
         await asyncio.wait([previous], timeout=hub.delivery_patience)
-    started = time.time()
+    delivery.created_at = hub.clock()
+    started = time.monotonic()
     code, status = (502, "Invalid HTTP Response: 502") if dropped else await _post(hub, delivery)
     # The id is given last, so that the list only grows at its newest end and a cursor skips nothing.
-    delivery.id, delivery.created_at, delivery.duration = Record().id, started, time.time() - started
+    delivery.id = next(hub.large_ids)
+    delivery.duration = time.monotonic() - started
     delivery.status_code, delivery.status = code, status
     hub.deliveries.append(delivery)
 

@@ -1,6 +1,5 @@
 """The App, its installations and tokens, and its record of webhook deliveries."""
 
-import time
 from dataclasses import replace
 
 from .. import auth, webhooks
@@ -43,10 +42,11 @@ async def create_token(call: Call) -> Reply:
     granted = Credential(installation.app.bot, installation, installation.permissions)
     if not all(level in LEVELS[1:] and granted.grants(name, level) for name, level in permissions.items()):
         raise Refusal(422, "The permissions requested are not granted to this installation.")
-    ids, expires_at = _narrowed(call, installation), time.time() + hub.token_lifetime
+    ids, expires_at = _narrowed(call, installation), hub.clock() + hub.token_lifetime
     token = auth.new_installation_token(installation.app)
     hub.credentials[token] = replace(granted, permissions=permissions, repository_ids=ids, expires_at=expires_at)
-    hub.credentials[token].known_at = time.time() + hub.token_lag
+    if hub.token_lag:
+        hub.credentials[token].known_at = hub.clock() + hub.token_lag
     hub.issued_tokens.append(token)
     body: Json = {"token": token, "expires_at": accounts.timestamp(expires_at), "permissions": permissions}
     if ids:

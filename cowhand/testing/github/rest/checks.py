@@ -1,24 +1,18 @@
-"""CI: check runs, commit statuses and the logs of Actions jobs.
+"""CI: check runs and commit statuses.
 
 On GitHub only an App can write a check run. Here a person's token can too, to play CI, with fields
 that GitHub lacks: `app` (a slug; github-actions unless given), `log`, and `suite` (a workflow run's id).
 """
 
-import time
-
-from aiohttp import web
-
 from ..api import Call, Fields, Reply, Routes
-from ..attachments import require_signature, sign
 from ..errors import Refusal, found, malformed
-from ..hub import Hub
-from ..model import App, CheckRun, Json, Repository, Status, Suite
+from ..model import App, CheckRun, Json, Status, Suite
 from ..shapes import accounts, ci, code
 from ..webhooks import emit
 from .repos import resolve
+from .workflows import ACTIONS, ci_app, new_suite
 
 routes = Routes()
-ACTIONS = "github-actions"
 CONCLUSIONS = [
     "action_required",
     "cancelled",
@@ -32,36 +26,31 @@ CONCLUSIONS = [
 
 
 def _reporting_app(call: Call) -> App:
-    return call.actor.app or _app(call.hub, call.fields.get("app", str) or ACTIONS)
-
-
-def _app(hub: Hub, slug: str) -> App:
-    known = hub.accounts.get(f"{slug}[bot]")
-    return known.app if known and known.app else hub.new_app({"name": slug}, hub.account("github"))
+    return call.actor.app or ci_app(call.hub, call.fields.get("app", str) or ACTIONS)
 
 
 async def _suite(call: Call, sha: str) -> Suite:
-    """The one that is named, or else the App's latest on that commit."""
-    repo, app, commit = call.repo, _reporting_app(call), await call.repo.git.commit(sha)
+    """The one that is named, or else the App's latest on that commit, unless that was given its conclusion."""
     if named := call.fields.get("suite", int):
-        return found(repo.suites.get(named))
-    known = [each for each in repo.suites.values() if (each.app, each.commit.sha) == (app, sha)]
-    suite = known[-1] if known else Suite(repo=repo, app=app, commit=commit, workflow="CI", event="push")
-    return repo.suites.setdefault(suite.id, suite)
+        suite = found(call.repo.suites.get(named))
+        if suite.commit.sha != sha:
+            raise Refusal(422, "That workflow run is for another commit.")
+        return suite
+    app = _reporting_app(call)
+    commit = await call.repo.git.commit(sha)
+    for suite in reversed(call.repo.suites.values()):
+        if suite.app is app and suite.commit.sha == sha and not suite.conclusion:
+            return suite
+    return new_suite(call.repo, app, commit)
 
 
-async def start_workflow(hub: Hub, repo: Repository, ref: str, workflow: str, event: str) -> Suite:
-    commit = await repo.git.commit(await resolve(repo, ref))
-    suite = Suite(repo=repo, app=_app(hub, ACTIONS), commit=commit, workflow=workflow, event=event)
-    repo.suites[suite.id] = suite
-    advance_workflow(hub, suite, "in_progress")
-    return suite
-
-
-def advance_workflow(hub: Hub, suite: Suite, status: str) -> None:
-    suite.status = status
-    details = {"workflow": ci.workflow(suite), "workflow_run": ci.workflow_run(suite)}
-    emit(hub, suite.repo, suite.app.bot, "workflow_run", action=status, **details)
+def _annotation(note: Fields) -> Json:
+    note.require("path", str)
+    note.require("start_line", int)
+    note.require("end_line", int)
+    note.require("message", str)
+    note.choice("annotation_level", ["notice", "warning", "failure"])
+    return note.values
 
 
 def _fill(call: Call, run: CheckRun) -> None:
@@ -74,10 +63,10 @@ def _fill(call: Call, run: CheckRun) -> None:
     if output.values:
         output.require("summary", str)
         run.output = {name: output.text(name, "CheckRun", 65_535) for name in ("title", "summary", "text")}
-    run.annotations += annotations
+    run.annotations += [_annotation(Fields(each)) for each in annotations]
     run.status = "completed" if concludes else status
     done = run.status == "completed"
-    run.conclusion, run.completed_at = (conclusion, time.time()) if done else (None, None)
+    run.conclusion, run.completed_at = (conclusion, call.hub.clock()) if done else (None, None)
     for name in ("name", "details_url", "external_id", "log"):
         setattr(run, name, fields.get(name, str) or getattr(run, name))
 
@@ -90,7 +79,7 @@ def _announce(call: Call, run: CheckRun, action: str) -> None:
 async def create_check_run(call: Call) -> Reply:
     sha = await resolve(call.repo, call.fields.require("head_sha", str))
     name, suite = call.fields.require("name", str), await _suite(call, sha)
-    run = CheckRun(repo=call.repo, suite=suite, app=suite.app, head_sha=sha, name=name)
+    run = CheckRun(registry=call.hub, repo=call.repo, suite=suite, app=suite.app, head_sha=sha, name=name)
     _fill(call, run)
     suite.runs.append(run)
     call.repo.check_runs[run.id] = run
@@ -134,35 +123,6 @@ async def list_check_runs(call: Call) -> Reply:
     return call.page(reversed(runs), ci.check_run, "check_runs")
 
 
-@routes("GET ~/actions/runs", "actions=read")
-async def list_workflow_runs(call: Call) -> Reply:
-    suites = [each for each in reversed(call.repo.suites.values()) if each.app.slug == ACTIONS]
-    suites = [each for each in suites if call.query.get("head_sha") in (None, each.commit.sha)]
-    return call.page(suites, ci.workflow_run, "workflow_runs")
-
-
-def _job(call: Call) -> CheckRun:
-    return found(run if (run := _run(call)).app.slug == ACTIONS else None)
-
-
-@routes("GET ~/actions/jobs/{id}", "actions=read")
-async def get_job(call: Call) -> Json:
-    return ci.job(_job(call))
-
-
-@routes("GET ~/actions/jobs/{id}/logs", "actions=read")
-async def locate_log(call: Call) -> Reply:
-    found(_job(call).log)
-    link = sign(call.hub, f"/job-logs/{call.repo.id}/{call.id}", 60)
-    return Reply(status=302, headers={"Location": link})
-
-
-async def download_log(hub: Hub, request: web.Request) -> web.Response:
-    require_signature(hub, request)
-    repo = hub.repositories[int(request.match_info["repo"])]
-    return web.Response(text=repo.check_runs[int(request.match_info["job"])].log)
-
-
 @routes("POST ~/statuses/{sha}", "statuses=write", role="write")
 async def create_status(call: Call) -> Reply:
     repo, fields = call.repo, call.fields
@@ -170,6 +130,7 @@ async def create_status(call: Call) -> Reply:
     if sha != call["sha"]:
         raise Refusal(422, f"No commit found for SHA: {call['sha']}")
     status = Status(
+        registry=call.hub,
         author=call.actor,
         sha=sha,
         state=fields.choice("state", ["error", "failure", "pending", "success"]),
@@ -178,8 +139,7 @@ async def create_status(call: Call) -> Reply:
         target_url=fields.get("target_url", str),
     )
     repo.statuses.append(status)
-    tips = [ref for ref, tip in repo.git.refs("refs/heads/").items() if tip == sha]
-    branches = [code.branch(repo, ref.removeprefix("refs/heads/"), sha) for ref in tips]
+    branches = [code.branch(repo, name, sha) for name in repo.git.branches_at(sha)]
     details = {name: value for name, value in ci.status(repo, status).items() if name not in ("url", "creator")}
     details |= {"sha": sha, "name": repo.full_name, "commit": code.commit(call.hub, repo, commit)}
     emit(call.hub, repo, call.actor, "status", branches=branches, **details)
@@ -204,6 +164,3 @@ async def get_combined_status(call: Call) -> Reply:
     urls = {"commit_url": f"{repo.url}/commits/{sha}", "url": f"{repo.url}/commits/{sha}/status"}
     reply.body |= {"state": state, "sha": sha, "repository": accounts.repository(repo), **urls}
     return reply
-
-
-PAGES = [("GET", "/job-logs/{repo}/{job}", download_log)]

@@ -37,7 +37,8 @@ def require_author_or_writer(call: Call, post: Post) -> None:
 @routes("POST ~/issues/{number}/comments", WRITE)
 async def create_comment(call: Call) -> Reply:
     issue = call.issue
-    comment = Comment(issue=issue, author=call.actor, body=call.fields.text("body", "IssueComment", required=True))
+    body = call.fields.text("body", "IssueComment", required=True)
+    comment = Comment(registry=call.hub, issue=issue, author=call.actor, body=body)
     issue.comments.append(comment)
     call.repo.comments[comment.id] = comment
     _announce(call, comment, "created")
@@ -89,7 +90,7 @@ def _add_reaction_routes(path: str, permission: str, find: Callable[[Call], Post
         for reaction in reactions:
             if (reaction.author, reaction.content) == (call.actor, content):
                 return Reply(threads.reaction(reaction))
-        reactions.append(Reaction(author=call.actor, content=content))
+        reactions.append(Reaction(registry=call.hub, author=call.actor, content=content))
         return Reply(threads.reaction(reactions[-1]), 201)
 
     @routes(rf"DELETE {path}/reactions/{{reaction:\d+}}", f"{permission}=write")

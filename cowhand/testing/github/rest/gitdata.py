@@ -3,7 +3,6 @@
 import base64
 import re
 import secrets
-import time
 from datetime import datetime
 
 from .. import refs
@@ -123,7 +122,7 @@ def _identity(call: Call, role: str) -> Identity | None:
         return None
     fields = Fields(values)
     try:
-        moment = datetime.fromisoformat(date).timestamp() if (date := fields.get("date", str)) else time.time()
+        moment = datetime.fromisoformat(date).timestamp() if (date := fields.get("date", str)) else call.hub.clock()
     except ValueError:
         raise malformed(f"{role}.date is not a valid date-time.") from None
     return Identity(fields.require("name", str), fields.require("email", str), moment)
@@ -141,7 +140,7 @@ async def create_commit(call: Call) -> Reply:
         raise Refusal(422, "Parent SHA does not exist or is not a commit object")
     author, committer = _identity(call, "author"), _identity(call, "committer")
     signed = bool(call.credential.installation) and not (author or committer or "signature" in fields)
-    committer = web_identity() if signed else committer
+    committer = web_identity(call.hub.clock()) if signed else committer
     sha = await repo.git.write_commit(tree, parents, message, author or call.actor.identity(), committer)
     if signed:
         repo.verified_commits.add(sha)

@@ -1,7 +1,6 @@
 """Issues, their events and labels."""
 
 import re
-import time
 from functools import partial
 
 from .. import activity
@@ -31,7 +30,7 @@ def _labels(call: Call, values: object) -> list[Label]:
     valid = [name for name in names if isinstance(name, str) and 0 < len(name) <= 50]
     if valid != names:
         raise invalid("Label", "name")
-    return [call.repo.labels.setdefault(name.lower(), Label(name=name)) for name in valid]
+    return [call.repo.labels.setdefault(name.lower(), Label(registry=call.hub, name=name)) for name in valid]
 
 
 @routes("POST ~/issues", "issues=write")
@@ -39,7 +38,7 @@ async def create_issue(call: Call) -> Reply:
     repo, fields = call.repo, call.fields
     title, body = fields.text("title", "Issue", 256, required=True) or "", fields.text("body", "Issue")
     labels = _labels(call, fields.get("labels", list) or []) if call.has_role("triage") else []
-    issue = Issue(repo=repo, number=next(repo.numbers), author=call.actor, title=title, body=body)
+    issue = Issue(registry=call.hub, repo=repo, number=next(repo.numbers), author=call.actor, title=title, body=body)
     repo.issues[issue.number], issue.labels = issue, list(dict.fromkeys(labels))
     activity.announce(call.hub, issue, call.actor, "opened")
     for label in issue.labels:
@@ -65,14 +64,24 @@ async def get_issue(call: Call) -> Json:
     return _render(call, call.issue)
 
 
+async def _obstacle_to_reopening(pull: Pull) -> str | None:
+    if pull.merged_by:
+        return "The pull request has been merged."
+    if not (tip := pull.head_repo.git.branch(pull.head)):
+        return f"The {pull.head} branch has been deleted."
+    if await pull.head_repo.git.merge_base(pull.head_sha, tip) != pull.head_sha:
+        return f"The {pull.head} branch was force-pushed or recreated."
+    return None
+
+
 async def update(call: Call, issue: Issue, changes: Json) -> None:
     """Apply the title, body and state of a PATCH, which issues and pull requests share."""
     fields = call.fields
     title = fields.text("title", "Issue", 256, required="title" in fields)
     body, state = fields.text("body", "Issue"), fields.choice("state", ["open", "closed"], issue.state)
     if isinstance(issue, Pull) and (issue.state, state) == ("closed", "open"):
-        if issue.merged_by or not issue.head_repo.git.branch(issue.head):
-            raise invalid("PullRequest", "state", "custom", "state cannot be changed.")
+        if obstacle := await _obstacle_to_reopening(issue):
+            raise invalid("PullRequest", "state", "custom", f"state cannot be changed. {obstacle}")
         await activity.refresh(issue)
     if "body" in fields:
         changes |= issue.edit(body, call.actor)
@@ -100,7 +109,9 @@ async def update_issue(call: Call) -> Json:
 
 @routes("GET ~/issues/{number}/events", READ)
 async def list_events(call: Call) -> Reply:
-    listed = [event for event in call.issue.events if event.created_at <= time.time() - call.hub.event_lag]
+    listed = call.issue.events
+    if lag := call.hub.event_lag:
+        listed = [event for event in listed if event.created_at <= call.hub.clock() - lag]
     return call.page(listed, threads.issue_event)
 
 
@@ -133,7 +144,7 @@ async def create_label(call: Call) -> Reply:
         raise invalid("Label", "name", "already_exists")
     if not re.fullmatch(r"[0-9a-fA-F]{6}", color):
         raise invalid("Label", "color")
-    label = call.repo.labels[name.lower()] = Label(name=name, color=color, description=description)
+    label = call.repo.labels[name.lower()] = Label(registry=call.hub, name=name, color=color, description=description)
     return Reply(threads.label(call.repo, label), 201)
 
 

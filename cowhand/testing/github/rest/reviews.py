@@ -1,6 +1,5 @@
 """Reviews of pull requests, and their inline comments."""
 
-import time
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -91,6 +90,7 @@ def _add_note(review: Review, note: Fields, anchor: Anchor, parent: ReviewCommen
     current = anchors.follow(anchor, review.pull.files, review.pull.head_sha)
     review.comments.append(
         ReviewComment(
+            registry=review.registry,
             review=review,
             author=review.author,
             body=body,
@@ -104,7 +104,7 @@ def _add_note(review: Review, note: Fields, anchor: Anchor, parent: ReviewCommen
 def _start_review(call: Call, commit_id: str, body: str | None = None) -> Review:
     if any(review.author is call.actor and review.state == "PENDING" for review in call.pull.reviews):
         raise _unprocessable("User can only have one pending review per pull request")
-    return Review(pull=call.pull, author=call.actor, commit_id=commit_id, body=body)
+    return Review(registry=call.hub, pull=call.pull, author=call.actor, commit_id=commit_id, body=body)
 
 
 def _verdict(call: Call, review: Review) -> str:
@@ -120,9 +120,11 @@ def _verdict(call: Call, review: Review) -> str:
 
 
 def _submit(call: Call, review: Review, state: str) -> None:
-    review.state, review.submitted_at = state, time.time()
+    review.state, review.submitted_at = state, call.hub.clock()
     if review not in review.pull.reviews:
         review.pull.reviews.append(review)
+    if review.author in review.pull.requested_reviewers:
+        review.pull.requested_reviewers.remove(review.author)
     _announce_review(call, review, "submitted")
     for comment in review.comments:
         comment.touch()

@@ -116,7 +116,7 @@ def repository(repo: Repository) -> Json:
         "visibility": "private" if repo.private else "public",
         "fork": repo.parent is not None,
         "archived": repo.archived,
-        "pushed_at": timestamp(repo.pushed_at),
+        "pushed_at": timestamp(repo.pushed_at or repo.created_at),
         "open_issues": open_issues,
         "open_issues_count": open_issues,
         "url": url,

@@ -5,6 +5,8 @@ import zlib
 from ..model import CheckRun, Json, Pull, Repository, Status, Suite
 from .accounts import app, dated, identified, repository, timestamp, user
 
+WORST_FIRST = ("failure", "timed_out", "action_required", "cancelled")
+
 
 def _pull_in_brief(pull: Pull) -> Json:
     repo = {"id": pull.repo.id, "name": pull.repo.name, "url": pull.repo.url}
@@ -17,11 +19,15 @@ def _pull_in_brief(pull: Pull) -> Json:
     }
 
 
+def _pulls(suite: Suite) -> list[Json]:
+    """GitHub lists neither closed pull requests nor those from forks."""
+    own = (pull for pull in suite.repo.pulls if pull.head_repo is suite.repo and pull.state == "open")
+    return [_pull_in_brief(pull) for pull in own if pull.head_sha == suite.commit.sha]
+
+
 def _progress(run: CheckRun) -> Json:
-    tips = run.repo.git.refs("refs/heads/")
-    branch = next((ref.removeprefix("refs/heads/") for ref, sha in tips.items() if sha == run.head_sha), None)
     return {
-        "head_branch": branch,
+        "head_branch": run.suite.branch,
         "head_sha": run.head_sha,
         "status": run.status,
         "conclusion": run.conclusion,
@@ -43,15 +49,13 @@ def _run(run: CheckRun) -> Json:
 
 def check_run(run: CheckRun) -> Json:
     repo, url = run.repo, f"{run.repo.url}/check-runs/{run.id}"
-    # GitHub lists neither closed pull requests nor those from forks.
-    matching = (p for p in repo.pulls if (p.head_sha, p.head_repo, p.state) == (run.head_sha, repo, "open"))
-    shared = {"app": app(run.app), "pull_requests": [_pull_in_brief(pull) for pull in matching]}
+    shared = {"app": app(run.app), "pull_requests": _pulls(run.suite)}
     annotations = {"annotations_count": len(run.annotations), "annotations_url": f"{url}/annotations"}
     return {
         **_run(run),
         **shared,
         "url": url,
-        "details_url": run.details_url or f"{repo.html_url}/actions/runs/{run.id}/job/{run.id}",
+        "details_url": run.details_url or f"{repo.html_url}/actions/runs/{run.suite.id}/job/{run.id}",
         "external_id": run.external_id,
         "output": dict.fromkeys(["title", "summary", "text"]) | run.output | annotations,
         "check_suite": dated(run.suite) | _progress(run) | shared,
@@ -85,7 +89,7 @@ def workflow_run(suite: Suite) -> Json:
     repo, commit, definition = suite.repo, suite.commit, workflow(suite)
     url, conclusions = f"{repo.url}/actions/runs/{suite.id}", {run.conclusion for run in suite.latest}
     status = suite.status or ("in_progress" if None in conclusions else "completed")
-    worst = next((each for each in ("failure", "cancelled") if each in conclusions), "success")
+    worst = next((each for each in WORST_FIRST if each in conclusions), "success")
     author = {"name": commit.author.name, "email": commit.author.email}
     head = {"id": commit.sha, "tree_id": commit.tree, "message": commit.message}
     return {
@@ -95,12 +99,13 @@ def workflow_run(suite: Suite) -> Json:
         **dict.fromkeys(["repository", "head_repository"], repository(repo)),
         **dict.fromkeys(["actor", "triggering_actor"], user(suite.app.bot)),
         **dict.fromkeys(["run_number", "run_attempt"], 1),
-        **dict.fromkeys(["head_branch", "previous_attempt_url"]),
+        "previous_attempt_url": None,
+        "head_branch": suite.branch,
         "url": url,
         "html_url": f"{repo.html_url}/actions/runs/{suite.id}",
         "event": suite.event,
         "status": status,
-        "conclusion": worst if status == "completed" else None,
+        "conclusion": (suite.conclusion or worst) if status == "completed" else None,
         "run_started_at": timestamp(suite.created_at),
         "head_sha": commit.sha,
         "head_commit": head | {"timestamp": timestamp(commit.committer.time), "author": author, "committer": author},
@@ -110,7 +115,7 @@ def workflow_run(suite: Suite) -> Json:
         "check_suite_id": suite.id,
         "check_suite_node_id": suite.node_id,
         "check_suite_url": f"{repo.url}/check-suites/{suite.id}",
-        "pull_requests": [],
+        "pull_requests": _pulls(suite),
     }
 
 

@@ -142,6 +142,7 @@ def listed_pull(pull: Pull) -> Json:
         "review_comment": f"{pull.repo.url}/pulls/comments{{/number}}",
         "statuses": f"{pull.repo.url}/statuses/{pull.head_sha}",
     }
+    trial_merge = pull.trial_merge.sha if pull.trial_merge else None
     return {
         **_thread(pull),
         **_pull_links(pull),
@@ -150,9 +151,9 @@ def listed_pull(pull: Pull) -> Json:
         "head": _pull_end(pull.head_repo, pull.head, pull.head_sha),
         "base": _pull_end(pull.repo, pull.base, pull.base_sha),
         "draft": pull.draft,
-        "merge_commit_sha": pull.merge_commit_sha,
+        "merge_commit_sha": pull.merge_commit_sha or trial_merge,
         "auto_merge": None,
-        "requested_reviewers": [],
+        "requested_reviewers": [user(each) for each in pull.requested_reviewers],
         "requested_teams": [],
     }
 
