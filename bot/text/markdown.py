@@ -64,11 +64,29 @@ def spans(source: str) -> list[Span]:
 def edited(source: str, edits: Iterable[Edit]) -> str:
     """Replace each stretch. An edit that lies inside another is dropped."""
     parts, done = [], 0
-    for start, end, replacement in sorted(edits, key=lambda edit: (edit[0], -edit[1])):
-        if start >= done:
-            parts += [source[done:start], replacement]
-        done = max(done, end)
+    for start, end, replacement in _disjoint(edits):
+        parts += [source[done:start], replacement]
+        done = end
     return "".join(parts) + source[done:]
+
+
+def edited_lines(source: str, edits: Iterable[Edit]) -> list[str]:
+    """Each line of the source, edited. A replacement stands on the first of the lines that it replaces."""
+    keeping_lines = [
+        (start, end, replacement.replace("\n", " ") + "\n" * source.count("\n", start, end))
+        for start, end, replacement in _disjoint(edits)
+    ]
+    return edited(source, keeping_lines).split("\n")
+
+
+def _disjoint(edits: Iterable[Edit]) -> list[Edit]:
+    kept: list[Edit] = []
+    for start, end, replacement in sorted(edits, key=lambda edit: (edit[0], -edit[1])):
+        if not kept or start >= kept[-1][1]:
+            kept.append((start, end, replacement))
+        elif end > kept[-1][1]:
+            kept[-1] = (kept[-1][0], end, kept[-1][2])
+    return kept
 
 
 def _noting(kind: Kind, rule: InlineRule) -> InlineRule:

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from bot.text.hidden import hiding_edits, unshown
-from bot.text.invisible import without_invisible
+from bot.text.hidden import unshown
 from bot.text.markdown import Edit, Span, edited, normalize, spans
 from bot.text.raw_html import parse_tag
 
@@ -23,15 +22,19 @@ def calls_bot(body: str | None, slug: str) -> bool:
     source = normalize(body)
     if not might_call_bot(source, slug):
         return False
-    prose = edited(source, _prose_edits(spans(source), len(source)))
+    return has_call(edited(source, prose_edits(spans(source), len(source))), slug)
+
+
+def has_call(prose: str, slug: str) -> bool:
     return re.search(_call(slug), URL.sub(OPAQUE, prose)) is not None
 
 
-def request_text(body: str | None, slug: str) -> str:
-    source = normalize(body)
-    found = spans(source)
-    quotes = [(start, end, "") for start, end in _quotes(found, len(source))]
-    text = without_invisible(edited(source, [*quotes, *hiding_edits(found)]))
+def begins_with_call(text: str, slug: str) -> bool:
+    return re.match(rf"[*_]{{0,3}}{_call(slug)}", text.lstrip()) is not None
+
+
+def without_call(text: str, slug: str) -> str:
+    """What is asked: the text less a call at its start or its end."""
     text = re.sub("[\xa0\u2007\u202f]", " ", text).strip()
     call = rf"[*_]{{0,3}}{_call(slug)}[*_]{{0,3}}"
     if leading := re.match(rf"(?:{call}(?:[,.:;!?\s\u2013\u2014](?<![.!](?=\w))|-\s)*)+", text):
@@ -49,8 +52,9 @@ def _call(slug: str) -> str:
     return rf"(?i:(?:{mention}|{command})(?=_{{0,3}}(?![a-z0-9_/@-]|\.[a-z0-9_])))"
 
 
-def _prose_edits(found: list[Span], length: int) -> Iterator[Edit]:
-    for start, end in [*_quotes(found, length), *_elements(found, CODE_ELEMENTS, length)]:
+def prose_edits(found: list[Span], length: int) -> Iterator[Edit]:
+    """They leave only the text in which a call counts."""
+    for start, end in [*quotes(found, length), *_elements(found, CODE_ELEMENTS, length)]:
         yield start, end, " "
     for span in unshown(found):
         yield span.start, span.end, " "
@@ -63,7 +67,7 @@ def _prose_edits(found: list[Span], length: int) -> Iterator[Edit]:
             yield start, end, value
 
 
-def _quotes(found: list[Span], length: int) -> Iterator[tuple[int, int]]:
+def quotes(found: list[Span], length: int) -> Iterator[tuple[int, int]]:
     yield from ((span.start, span.end) for span in found if span.kind == "quote")
     yield from _elements(found, {"blockquote"}, length)
 

@@ -1,7 +1,8 @@
 import pytest
 from hypothesis import given
 
-from bot.text.mentions import calls_bot, request_text
+from bot.text.lines import joined, read_lines
+from bot.text.mentions import calls_bot, without_call
 from tests.text.strategies import markdown, quick
 
 
@@ -75,14 +76,12 @@ def test_the_slug_names_the_mention_but_not_the_command():
 @pytest.mark.parametrize(
     ("body", "expected"),
     [
-        (None, ""),
         ("@cowhand", ""),
         ("@cowhand stop", "stop"),
-        ("\ufeff\r\n@COWHAND[bot]:\xa0stop\r\n\r\n", "stop"),
+        ("\n@COWHAND[bot]:\xa0stop\n\n", "stop"),
         ("**@cowhand** - stop", "stop"),
         ("stop, @cowhand!", "stop"),
-        ("> Working on it\n> still\n\n/cowhand budget\xa020 <!-- why -->", "budget 20"),
-        ("<blockquote>go</blockquote>\n\n@cowhand stop", "stop"),
+        ("/cowhand budget\xa020 ", "budget 20"),
         ("@cowhand stop using tabs", "stop using tabs"),
         ("@cowhand .gitignore is wrong", ".gitignore is wrong"),
         ("ask @cowhand to stop", "ask @cowhand to stop"),
@@ -90,8 +89,8 @@ def test_the_slug_names_the_mention_but_not_the_command():
         ("@cowhand run\n```\n> a\n```", "run\n```\n> a\n```"),
     ],
 )
-def test_request_text(body, expected):
-    assert request_text(body, "cowhand") == expected
+def test_what_is_asked_is_the_text_without_its_call(body, expected):
+    assert without_call(body, "cowhand") == expected
 
 
 @quick
@@ -99,7 +98,7 @@ def test_request_text(body, expected):
 def test_line_ends_marks_and_case_change_nothing(body):
     untidy = "\ufeff\r\n" + body.replace("\n", "\r\n") + "\r\n"
     assert calls_bot(untidy.upper(), "cowhand") == calls_bot(body, "cowhand")
-    assert request_text(untidy, "cowhand") == request_text(body, "cowhand")
+    assert joined(read_lines(untidy, "cowhand")) == joined(read_lines(body, "cowhand"))
 
 
 @quick
