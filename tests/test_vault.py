@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from sqlalchemy import select, update
 
 from bot.vault.entries import Index
-from bot.vault.keys import Unreadable
+from bot.vault.keys import KeyFile, Unreadable
 from bot.vault.scrub import Scrubber
 from bot.vault.store import Vault
 from cowhand.cli.vault import vault as command
@@ -72,6 +72,33 @@ async def test_rotation_loses_no_write_of_a_running_bot(vault):
 
     assert (await vault.get("n"), await vault.entry("one")) == ("75", ENTRY)
     assert rotations > 1 and len(vault.keys.read()) == 1 and vault.keys.read() != first_key
+
+
+async def test_a_read_outlasts_any_number_of_rotations(vault):
+    loop, rotations = asyncio.get_running_loop(), []
+
+    class RotatedBeforeEachRead(KeyFile):
+        def read(self):
+            if len(rotations) < 5:
+                rotations.append(asyncio.run_coroutine_threadsafe(vault.rotate(), loop).result(30))
+            return super().read()
+
+    bot = Vault(Settings(vault_key_file=vault.keys.path), vault.database)
+    bot.keys = RotatedBeforeEachRead(vault.keys.path)
+
+    assert await bot.entry("one") == ENTRY
+    assert len(rotations) == 5
+
+
+async def test_a_value_expires_by_the_databases_clock(tmp_path):
+    settings, now = Settings(home=tmp_path, database_url=None, vault_key_file=None), 1000
+    async with open_database(settings.database, clock=lambda: now) as database:
+        await (vault := Vault(settings, database)).add("one", ENTRY)
+        assert await vault.compare_and_set("state", None, "1", ttl=60)
+        now += 59
+        assert await vault.get("state") == "1"
+        now += 1
+        assert await vault.get("state") is None
 
 
 async def test_a_bot_with_its_own_copy_of_the_key_file(vault, tmp_path):

@@ -4,7 +4,7 @@ The row `key` is sealed with the key that is in use. Every write locks it and ta
 no write can slip past a rotation, and a bot with the wrong key file cannot write at all.
 """
 
-import time
+import asyncio
 
 from sqlalchemy import ColumnElement, Connection, delete, func, select, update
 
@@ -13,7 +13,7 @@ from bot.vault.keys import KeyFile, Unreadable, new_key, seal, unseal
 from cowhand.config.grant import Repository
 from cowhand.config.settings import Settings
 from cowhand.errors import Misconfigured, ToolError
-from cowhand.store.database import Database, upsert
+from cowhand.store.database import Database, time_of, upsert
 from cowhand.store.schema import vault
 
 KEY_ROW, ENTRIES = "key", "entry/"
@@ -63,21 +63,30 @@ class Vault:
         return await self.database.write(write)
 
     async def get(self, name: str) -> str | None:
-        try:
-            return await self.database.read(lambda c: self._get(c, name))
-        except Unreadable:  # a rotation may have come between reading the row and reading the file
-            return await self.database.read(lambda c: self._get(c, name))
+        """A rotation can drop a key between the reading of the row and of the key file. It reseals the row first."""
+        sealed = await self.database.read(lambda c: _sealed(c, name))
+        while True:
+            try:
+                return None if sealed is None else await asyncio.to_thread(self._open, name, sealed)
+            except Unreadable:
+                latest = await self.database.read(lambda c: _sealed(c, name))
+                if latest == sealed:
+                    raise
+                sealed = latest
 
     async def compare_and_set(self, name: str, expected: str | None, value: str | None, ttl: float | None) -> bool:
         def write(connection: Connection) -> bool:
             key = self._lock(connection)
-            _delete(connection, vault.c.expires_at < time.time())
-            if self._get(connection, name) != expected:
+            now = time_of(connection)
+            _delete(connection, vault.c.expires_at < now)
+            sealed = _sealed(connection, name)
+            current = None if sealed is None else self._open(name, sealed)
+            if current != expected:
                 return False
             if value is None:
                 _delete(connection, vault.c.name == name)
             else:
-                self._put(connection, key, name, value, None if ttl is None else time.time() + ttl)
+                self._put(connection, key, name, value, None if ttl is None else now + ttl)
             return True
 
         return await self.database.write(write)
@@ -112,11 +121,6 @@ class Vault:
                 return key
         raise Unreadable(WRONG_KEY)
 
-    def _get(self, connection: Connection, name: str) -> str | None:
-        is_live = vault.c.expires_at.is_(None) | (vault.c.expires_at > time.time())
-        sealed = connection.scalar(select(vault.c.sealed).where(vault.c.name == name, is_live))
-        return None if sealed is None else self._open(name, sealed)
-
     def _open(self, name: str, sealed: bytes) -> str:
         for key in self.keys.read():
             if (text := unseal(key, name, sealed)) is not None:
@@ -132,6 +136,12 @@ class Vault:
 
 def sign_in_prefix(name: str) -> str:
     return f"oauth/{name}/"
+
+
+def _sealed(connection: Connection, name: str) -> bytes | None:
+    is_live = vault.c.expires_at.is_(None) | (vault.c.expires_at > time_of(connection))
+    sealed: bytes | None = connection.scalar(select(vault.c.sealed).where(vault.c.name == name, is_live))
+    return sealed
 
 
 def _delete(connection: Connection, condition: ColumnElement[bool]) -> bool:
