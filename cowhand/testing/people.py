@@ -103,8 +103,14 @@ class Person:
         return "\n".join(f"{each['filename']}\n{each.get('patch', '')}" for each in files)
 
     async def first_added_line(self, number: int) -> tuple[str, int]:
-        changed = (await self.get(f"pulls/{number}/files"))[0]
-        header, *lines = changed["patch"].splitlines()
-        kept = [line for line in lines if not line.startswith("-")]
-        first = int(re.findall(r"\+(\d+)", header)[0])
-        return changed["filename"], first + next((at for at, line in enumerate(kept) if line[0] == "+"), 0)
+        """Binary, renamed and deleted files have none."""
+        for changed in await self.all(f"pulls/{number}/files"):
+            line = 0
+            for row in changed.get("patch", "").split("\n"):
+                if hunk := re.match(r"@@ \S+ \+(\d+)", row):
+                    line = int(hunk[1])
+                elif row.startswith("+"):
+                    return changed["filename"], line
+                elif row.startswith(" "):
+                    line += 1
+        raise LookupError(f"Pull request #{number} adds no line of text.")

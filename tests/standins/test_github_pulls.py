@@ -95,6 +95,12 @@ async def test_renames_deletions_and_large_diffs(scene):
     assert len((await scene.get(f"{R}/compare/main...topic"))["files"]) == 300
 
 
+async def test_a_person_finds_the_first_added_line_past_files_and_hunks_that_add_none(scene):
+    changed = LINES.replace("line 5\n", "").replace("line 30\n", "thirty\n")
+    await scene.open_pull({"a.pyc": b"\0", "an empty file": "", "app.txt": changed})
+    assert await scene.maintainer.first_added_line(1) == ("app.txt", 29)
+
+
 async def test_a_forks_commits_are_reachable_only_through_the_pull_ref(scene):
     assert (await scene.call("outsider", "POST", f"{R}/forks"))["fork"]
     await scene.push("idea", TWO_HUNKS, "outsider", to="outsider/widgets")

@@ -6,7 +6,8 @@ import os
 import re
 import shutil
 import sys
-import zipfile
+import sysconfig
+import venv
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -17,10 +18,14 @@ from gidgethub.aiohttp import GitHubAPI
 from cowhand.testing import story
 from cowhand.testing.people import until
 from tests.services import free_port, need_sandbox, remove_sandboxes
-from tests.world import git, run
+from tests.world import git, run, write_files
 
 ROOT = Path(__file__).parents[2]
 COWHAND = (sys.executable, "-m", "cowhand")
+OPERATORS_GIT_FILES = {
+    ".gitconfig": "[core]\nautocrlf = true\n[commit]\ngpgSign = true\n[init]\ndefaultBranch = trunk\n",
+    ".config/git/ignore": "*.py\n.github/\n.gitignore\n",
+}
 
 
 @pytest.fixture
@@ -40,24 +45,55 @@ async def running(*arguments, **options):
     assert process.returncode == 0
 
 
-async def test_the_demo_runs_from_a_wheel_outside_the_checkout(env, tmp_path):
+async def clone_of_the_checkout(place):
+    """With the changes that are not committed yet. Returns the files that are to be shipped."""
+    listed = (await git(ROOT, "ls-files", "--cached", "--others", "--exclude-standard")).split("\n")
+    names = [name for name in listed if (ROOT / name).is_file()]
+    for name in names:
+        (place / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, place / name, follow_symlinks=False)
+    await git(place, "init")
+    await git(place, "add", "--force", ".")
+    await git(place, "commit", "--message", "Release")
+    return [name for name in names if name.startswith(("cowhand/", "bot/", "worker/"))]
+
+
+def environment_without_cowhand(place):
+    """It borrows every other package from the one that runs the tests, so pip needs no index. Returns its site."""
+    venv.create(place, symlinks=True)
+    site = Path(sysconfig.get_path("purelib", "venv", {"base": place}))
+    for package in Path(sysconfig.get_path("purelib")).iterdir():
+        if "cowhand" not in package.name and package.name not in ("bot", "worker"):
+            (site / package.name).symlink_to(package)
+    return site
+
+
+@pytest.mark.parametrize("source", ["wheel", "git URL"])
+async def test_the_demo_runs_after_a_plain_pip_install(env, tmp_path, source):
     need_sandbox("bubblewrap")
-    code, output = await run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT)
-    assert code == 0, output
-    (wheel,), site = tmp_path.glob("*.whl"), tmp_path / "site"
-    sources = (await git(ROOT, "ls-files", "cowhand", "bot", "worker")).split("\n")
-    with zipfile.ZipFile(wheel) as archive:
-        assert {name for name in sources if (ROOT / name).exists()} <= set(archive.namelist())
-        assert archive.read("cowhand/app.yml") == (ROOT / "app.yml").read_bytes()
-    install = ("install", "--no-index", "--no-deps", "--no-compile", "--target", site, wheel)
-    code, output = await run(sys.executable, "-m", "pip", *install)
-    assert code == 0, output
-    outside = {"cwd": tmp_path, "env": env | {"PYTHONPATH": str(site)}}
-    assert str(site) in (await run(sys.executable, "-c", "import cowhand; print(cowhand.__file__)", **outside))[1]
+    clone, programs, operator = tmp_path / "clone", tmp_path / "venv" / "bin", tmp_path / "operator"
+    shipped = await clone_of_the_checkout(clone)
+    site = environment_without_cowhand(programs.parent)
 
-    code, output = await run(site / "bin" / "cowhand", "demo", **outside)
+    async def pip(*arguments):
+        offline = ("--isolated", "--no-index", "--no-build-isolation", "--no-cache-dir", "--disable-pip-version-check")
+        code, output = await run(programs / "python", "-m", "pip", *arguments, *offline, cwd=tmp_path, env=env)
+        assert code == 0, output
+
+    if source == "wheel":
+        await pip("wheel", "--no-deps", clone)
+        await pip("install", *tmp_path.glob("*.whl"))
+    else:
+        await pip("install", f"git+{clone.as_uri()}")
+    assert [name for name in shipped if not (site / name).is_file()] == []
+    assert (site / "cowhand/app.yml").read_bytes() == (ROOT / "app.yml").read_bytes()
+    assert list(site.glob("cowhand/testing/sample/__pycache__/*.pyc"))
+    write_files(operator, OPERATORS_GIT_FILES)
+
+    code, output = await run(programs / "cowhand", "demo", cwd=tmp_path, env=env | {"HOME": str(operator)})
 
     assert code == 0, output
+    assert ".pyc" not in output
     before, _, rest = output.partition("A maintainer opens")
     assert "SCRIPTED" in before and "FAILED (failures=1)" in before
     assert "Ready for review: #2" in rest and "+    share, left_over = divmod(cents, people)" in rest
