@@ -37,12 +37,16 @@ class Step(Event):
 
 
 class Charge(Step, type="agent.charge"):
-    """Money spent. On its own: for a summary, or a reply that broke off."""
+    """Money spent. On its own: for a summary, a reply that broke off, or the correction of an estimate."""
 
     model: str = ""
     usage: dict[str, int] = {}
     cost: float = 0
     seconds: float = 0
+
+    def as_charge(self) -> "Charge":
+        """A reply's cost, without the reply."""
+        return Charge(model=self.model, usage=self.usage, cost=self.cost, seconds=self.seconds)
 
 
 class Author(BaseModel):
@@ -155,7 +159,20 @@ class AgentMessage(Charge, type="agent.message"):
 
     @property
     def text(self) -> str:
-        return "\n\n".join(block["text"] for block in self.content if block["type"] == "text")
+        """Some models write their progress notes, which go with tool calls, as thinking."""
+        kinds = ("text", "thinking") if self.stop_reason == "tool_use" else ("text",)
+        parts = [block[block["type"]] for block in self.content if block["type"] in kinds]
+        return "\n\n".join(filter(None, parts))
+
+
+class ModelSilent(Event, type="agent.silent"):
+    """A request has had no sign of life for a long time. ModelResumed, any Charge or a new status ends that."""
+
+    seconds: float
+
+
+class ModelResumed(Event, type="agent.resumed"):
+    pass
 
 
 class ToolUse(Step, type="agent.tool_use"):

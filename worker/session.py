@@ -1,7 +1,6 @@
 """A session as the worker that holds its lease sees it."""
 
 import asyncio
-import time
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -9,16 +8,16 @@ from sqlalchemy import Connection
 
 from cowhand import events as e
 from cowhand.errors import Park
-from cowhand.store import leases, money
+from cowhand.store import leases
 from cowhand.store.leases import Lease
 from cowhand.store.log import Session, append, read_events
 from cowhand.telemetry import DOLLARS, TOKENS
+from worker.models.meter import Meter
 from worker.runtime import Runtime
 
 __all__ = ["LeasedSession", "Park"]
 
 T = TypeVar("T")
-FRESH_SECONDS = 0.01
 
 
 class LeasedSession:
@@ -30,8 +29,8 @@ class LeasedSession:
         self.read = stored.position  # the harness has seen the log up to here
         self.draft = ""
         self.stop_requested = asyncio.Event()
+        self.meter = Meter(self)
         self._news: list[e.Event] = []
-        self._may_spend_until = 0.0
         self._appending = asyncio.Lock()
 
     def news(self) -> list[e.Event]:
@@ -40,28 +39,17 @@ class LeasedSession:
         return news
 
     async def emit(self, *new: e.Event) -> None:
-        dollars = sum(event.cost for event in new if isinstance(event, e.Charge))
-        # The caps are checked in the same trip to the database, if a request is likely to follow at once.
-        precedes_a_request = isinstance(new[-1], e.ToolResult | e.AgentPrompt)
-
-        def write(connection: Connection) -> tuple[list[e.Event], bool]:
+        def write(connection: Connection) -> list[e.Event]:
             append(connection, self.id, new, epoch=self.lease.epoch)
-            if dollars:
-                money.charge(connection, self.stored, dollars)
+            settle(connection)
             start, stop = self.position + 1, new[0].position
-            missed = read_events(connection, self.id, start, stop) if start < stop else []
-            return missed, precedes_a_request and money.is_within_caps(connection, self.stored, self.settings)
+            return read_events(connection, self.id, start, stop) if start < stop else []
 
         async with self._appending:
-            missed, may_spend = await self.log.database.write(write)
+            with self.meter.logging(new) as settle:
+                missed = await self.log.database.write(write)
             self._take([*missed, *new])
-            self._may_spend_until = time.monotonic() + FRESH_SECONDS if may_spend and not missed else 0
         await self.log.announce(self.id, new)
-        DOLLARS.inc(dollars)
-        for event in new:
-            if isinstance(event, e.Charge):
-                for kind, count in event.usage.items():
-                    TOKENS.labels(kind).inc(count)
 
     async def catch_up(self) -> None:
         async with self._appending:
@@ -76,21 +64,23 @@ class LeasedSession:
 
         return await self.log.database.write(fenced)
 
-    async def check_budget(self) -> None:
-        """Call before each model request."""
-        was_just_checked, self._may_spend_until = time.monotonic() < self._may_spend_until, 0
-        if was_just_checked:
-            return
-        try:
-            await self.log.database.read(lambda c: money.check_caps(c, self.stored, self.settings))
-        except money.Paused:
-            raise Park(600, money.PAUSED_REASON) from None
+    async def check_budget(self) -> float:
+        """Call before each request by a client of your own. Returns the dollars that are reserved for it."""
+        return await self.meter.reserve_for_own_client()
 
     def _take(self, events: list[e.Event]) -> None:
         for event in events:
             self.position = event.position
             self._news.append(event)
-            if not isinstance(event, e.Step):
+            if isinstance(event, e.Charge):
+                _count(event)
+            elif not isinstance(event, e.Step):
                 self.state.apply(event)
         if self.state.stopping:
             self.stop_requested.set()
+
+
+def _count(charge: e.Charge) -> None:
+    DOLLARS.inc(max(0, charge.cost))  # a correction can be negative, and a counter cannot go down
+    for kind, count in charge.usage.items():
+        TOKENS.labels(kind).inc(count)

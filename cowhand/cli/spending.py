@@ -25,9 +25,11 @@ async def usage(since: datetime | None, as_csv: bool) -> None:
     """
     from sqlalchemy import Text, func, literal_column, select
 
+    from cowhand.store import leases, reservations
     from cowhand.store.schema import charges, sessions
 
     first_day = f"{since or datetime.now(UTC).replace(day=1):%Y-%m-%d}"
+    start = datetime.fromisoformat(first_day).replace(tzinfo=UTC).timestamp()
     erased = literal_column("'(erased)'", Text)
     groups = (func.coalesce(sessions.c.name, erased), charges.c.person, func.coalesce(sessions.c.outcome, erased))
     query = select(*groups, func.count(charges.c.session_id.distinct()), func.sum(charges.c.dollars))
@@ -37,7 +39,9 @@ async def usage(since: datetime | None, as_csv: bool) -> None:
         .where(charges.c.day >= first_day)
     )
     async with open_log() as log:
+        await leases.end_lapsed(log.database)  # which charges for requests that died with their workers
         found = await log.database.read(lambda c: c.execute(query.group_by(*groups).order_by(*groups)).all())
+        held = await log.database.read(lambda c: reservations.held_for_lost(c, start))
     header = ["repository", "person", "outcome", "sessions", "dollars"]
     if as_csv:
         rows = [[*map(_inert, row[:3]), row[3], f"{row[4]:.4f}"] for row in found]
@@ -45,6 +49,8 @@ async def usage(since: datetime | None, as_csv: bool) -> None:
     else:
         total = ["total", "", "", "", f"{sum(row[4] for row in found):.2f}"]
         print_table(list(map(str.upper, header)), [*([*r[:3], str(r[3]), f"{r[4]:.2f}"] for r in found), total])
+    if held >= 0.01:
+        click.echo(f"Requests that were cut short may have cost up to ${held:.2f} more. Caps count that.", err=True)
 
 
 @click.command()

@@ -22,13 +22,15 @@ Port = Annotated[int, Field(ge=0, le=65535)]
 
 
 class Price(BaseModel, extra="forbid"):
-    """Dollars per million tokens."""
+    """Dollars per million tokens, and the limits of a model that has smaller ones than Claude."""
 
     input: float = Field(ge=0)
     output: float = Field(ge=0)
     cache_read: float = Field(ge=0)
     long_prompt_tokens: int | None = None
     long_prompt_factor: float = 1
+    window: PositiveInt | None = None
+    max_output: PositiveInt | None = None
 
 
 class Settings(BaseSettings):

@@ -5,14 +5,17 @@ import secrets
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import partial
 
 from sqlalchemy import Connection, Update, bindparam, func, select, tuple_, update
 
-from cowhand.store.database import time_of
+from cowhand.store import reservations, schema
+from cowhand.store.database import Database, time_of
 from cowhand.store.log import LeaseLost, Session, check_epoch
 from cowhand.store.schema import sessions
 
 s = sessions.c
+LONG_WAIT_SECONDS = 5  # a session that has been due for longer lacks a slot
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ def digest(token: str) -> str:
     return hashlib.sha256(token.encode(errors="replace")).hexdigest()
 
 
+_ENDED = {"epoch": s.epoch + 1, "lease_until": 0, "token_hash": None, "draft": None}
 _others = sessions.alias()
 _RUNNING_BESIDE = (
     select(func.count())
@@ -43,16 +47,37 @@ _CLAIM = (
     .values(epoch=s.epoch + 1, lease_until=bindparam("until"), token_hash=bindparam("hash"))
     .returning(s.epoch)
 )
+_LAPSED_IN_MID_REQUEST = select(s.id, s.lease_until).where(
+    s.id.in_(select(schema.reservations.c.session_id).where(schema.reservations.c.lost_at.is_(None))),
+    s.lease_until <= bindparam("now"),
+)
+_THIS_LAPSED_IN_MID_REQUEST = _LAPSED_IN_MID_REQUEST.where(s.id == bindparam("session")).with_for_update()
 
 
 def claim(connection: Connection, session_id: str, pool: str, seconds: float, most: int) -> Lease | None:
     """Takes a session that is due and free, unless `most` of its repository's are running."""
     if connection.dialect.name == "postgresql":  # or claims made together would each count without the others
         connection.execute(_ONE_AT_A_TIME, {"session": session_id})
+    _end_if_lapsed_in_mid_request(connection, session_id)
     token, now = f"{session_id}.{secrets.token_urlsafe(32)}", time_of(connection)
     values = {"session": session_id, "from_pool": pool, "now": now, "until": now + seconds, "most": most}
     epoch = connection.scalar(_CLAIM, values | {"hash": digest(token)})
     return Lease(session_id, epoch, token) if epoch else None
+
+
+def _end_if_lapsed_in_mid_request(connection: Connection, session_id: str) -> None:
+    """Fences the worker that has gone quiet, and charges for the request that it had sent."""
+    values = {"session": session_id, "now": time_of(connection)}
+    if row := connection.execute(_THIS_LAPSED_IN_MID_REQUEST, values).first():
+        connection.execute(update(sessions).where(s.id == session_id).values(_ENDED))
+        reservations.lose_all(connection, session_id, row.lease_until)
+
+
+async def end_lapsed(database: Database) -> None:
+    """A claim does this for its own session, but a session may have to wait for one, or never get one."""
+    lapsed = await database.read(lambda c: c.scalars(_LAPSED_IN_MID_REQUEST, {"now": time_of(c)}).all())
+    for session_id in lapsed:
+        await database.write(partial(_end_if_lapsed_in_mid_request, session_id=session_id))
 
 
 def renew(connection: Connection, leases: Collection[Lease], seconds: float) -> dict[Lease, int]:
@@ -83,8 +108,8 @@ def hold(connection: Connection, lease: Lease) -> int:
 
 
 def release(connection: Connection, lease: Lease, wake_at: float | None) -> None:
-    ended = {"epoch": s.epoch + 1, "lease_until": 0, "token_hash": None, "draft": None, "wake_at": wake_at}
-    connection.execute(_while_held(lease).values(ended))
+    if connection.execute(_while_held(lease).values(_ENDED | {"wake_at": wake_at})).rowcount:
+        reservations.lose_all(connection, lease.session_id, time_of(connection))
 
 
 def due(connection: Connection, pool: str, most: int) -> list[str]:
@@ -99,6 +124,16 @@ def due(connection: Connection, pool: str, most: int) -> list[str]:
             ranked.append((load[row.repository], row.id))
             load[row.repository] += 1
     return [session_id for _, session_id in sorted(ranked, key=lambda pair: pair[0])]
+
+
+def is_slot_wanted(connection: Connection, session_id: str, most: int) -> bool:
+    """Whether a session is waiting that could run if this one made way."""
+    now = time_of(connection)
+    own = connection.execute(select(s.pool, s.repository).where(s.id == session_id)).one()
+    query = select(s.id, s.repository).where(s.pool == own.pool, s.lease_until <= now)
+    waiting = connection.execute(query.where(s.wake_at <= now - LONG_WAIT_SECONDS)).all()
+    lack_a_worker = set(due(connection, own.pool, most))
+    return any(row.repository == own.repository or row.id in lack_a_worker for row in waiting)
 
 
 def authenticate(connection: Connection, token: str) -> Session | None:

@@ -147,6 +147,22 @@ spend = Table(
     Column("dollars", Double, nullable=False),
 )
 
+# Money that is set aside for requests in flight, and for lost ones whose cost is not known yet.
+reservations = Table(
+    "reservations",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("session_id", Text, nullable=False),
+    Column("installation", Text, nullable=False),
+    Column("scopes", Text, nullable=False),  # of `spend`, one a line
+    Column("person", Text, nullable=False),
+    Column("reserved_at", Double, nullable=False),
+    Column("dollars", Double, nullable=False),
+    Column("estimate", Text, nullable=False),  # what to charge if the request is lost
+    Column("lost_at", Double),  # null: in flight
+    Column("charged", Double, nullable=False),  # by estimate, once it is lost
+)
+
 # Who spent what, for reports.
 charges = Table(
     "charges",

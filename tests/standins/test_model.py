@@ -8,6 +8,7 @@ import anthropic
 import pytest
 
 from cowhand.testing.model import Fault, ModelStandIn, bash, call, in_order, refuse, say
+from cowhand.testing.people import until
 
 OPUS = "claude-opus-5-6"
 COMPACT = ["compact-2026-09-04"]
@@ -131,6 +132,30 @@ async def test_stop_reasons(model, ask):
     assert (await ask()).content == []
     model.script = in_order(say("Wait", stop_reason="pause_turn"))
     assert (await ask([user("Hi"), replayed(await ask())])).stop_reason == "end_turn"
+
+
+async def test_max_tokens_cuts_a_reply_and_bounds_its_bill(model, ask):
+    model.script = in_order(bash("ls").but(output_tokens=5000))
+    cut = await ask(max_tokens=1000)
+    assert (cut.stop_reason, cut.usage.output_tokens, cut.content[1].input) == ("max_tokens", 1000, {})
+    assert model.bill.dollars == pytest.approx((1000 * 20 + cut.usage.input_tokens * 4) / 1e6)
+
+
+async def test_the_bill_follows_the_cache_the_region_and_long_prompts(model, ask):
+    model.script, model.geography = in_order(say("Hi", output_tokens=0)), "us"
+    for _ in range(2):
+        await ask([user("x" * 800_000)], model="claude-haiku-5-5", cache_control=MARK | {"ttl": "1h"})
+    assert model.bill.dollars == pytest.approx(model.requests[0].tokens * (0.1 * 2 + 0.01) * 5 * 1.1 / 1e6)
+
+
+@pytest.mark.parametrize("stops", [False, True])
+async def test_a_reply_that_is_hung_up_on_is_billed_whole_or_until_then(model, ask, stops):
+    model.script, model.stops_at_hang_up = in_order(say("Slow", output_tokens=1000, pause=600)), stops
+    asking = asyncio.create_task(ask())
+    await until(lambda: model.bill.dollars)
+    asking.cancel()
+    await until(lambda: model.hang_ups)
+    assert (model.bill.dollars < 0.01) == stops
 
 
 async def test_the_window_cuts_a_reply_and_refuses_a_prompt(model, ask):

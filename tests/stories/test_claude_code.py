@@ -69,7 +69,7 @@ async def test_it_takes_an_issue_to_a_pull_request_with_our_hands_and_nothing_of
 
 
 async def test_it_reads_messages_mid_run_and_obeys_questions_the_budget_and_stop(start):
-    world = await start(files=CLAUDE_CODE)
+    world = await start(files=CLAUDE_CODE, budget=1)
     issue = 1
 
     async def script(request):
@@ -80,7 +80,7 @@ async def test_it_reads_messages_mid_run_and_obeys_questions_the_budget_and_stop
                 return len(await world.events(issue, e.UserMessage)) == 2
 
             await until(has_arrived)
-        dear = bash("echo dear").but(output_tokens=600_000)
+        dear = bash("echo dear").but(output_tokens=request.body["max_tokens"])
         return [bash("echo first"), call("ask", question="Which one?"), dear, bash("sleep 100")][step_of(request)]
 
     world.model.script, requests = script, world.model.requests
@@ -90,6 +90,7 @@ async def test_it_reads_messages_mid_run_and_obeys_questions_the_budget_and_stop
 
     await world.tell(issue, "@cowhand the second")
     assert (await world.session(issue)).state.stop_reason == "budget_reached" and len(requests) == 3
+    assert 0.8 < world.model.bill.dollars <= 1
 
     await world.maintainer.comment(issue, "/cowhand budget 50")
 

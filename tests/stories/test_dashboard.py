@@ -18,7 +18,7 @@ from cowhand import events as e
 from cowhand.config.grant import Repository
 from cowhand.store import schema
 from cowhand.store.log import append, create_session
-from cowhand.testing.model import bash, say
+from cowhand.testing.model import say
 from cowhand.testing.people import until
 from tests.deployments import InProcess
 from tests.visitors import allow_sign_in, field, visiting
@@ -227,8 +227,9 @@ async def test_an_approval_covers_only_what_its_form_showed_and_markup_stays_tex
 
 
 async def test_long_lists_and_logs_are_paged_and_a_capped_session_can_go_on(start):
-    world = await start(budget=0.0001)
-    session = await world.session(issue := await world.work(bash("true"), say("Went on.")))
+    world = await start(budget=0.5)
+    session = await world.session(issue := await world.work(say("Dear.", output_tokens=60_000)))
+    world.script(say("Went on."))
     steps = [
         event
         for number in range(1500)

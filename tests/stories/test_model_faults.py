@@ -1,6 +1,8 @@
 """The model's API fails: the session tries again, waits with no worker, or explains."""
 
+import os
 import time
+from functools import partial
 
 from sqlalchemy import select, update
 from structlog.testing import capture_logs
@@ -10,7 +12,7 @@ from cowhand.store.schema import sessions
 from cowhand.testing.model import Fault, call, say
 from cowhand.testing.people import until
 from tests.scripts import attempts, case_of, cheap_step, requests_of, work_on_each
-from worker.models import model
+from worker.models import model, silence
 
 NOTE = call("memory", command="create", path="note", file_text="word " * 600)
 
@@ -54,6 +56,7 @@ async def test_lasting_faults_are_explained_with_layer_and_next_step(world, monk
         "key": (Fault.unauthorized(), "refused Cowhand's credentials", "check the model's key", 1),
         "limit": (Fault.spend_limit(), "reached its spend limit", "raise it", 1),
         "contract": (Fault.http(429, "", "contract_spend_limit_reached"), "reached its spend limit", "raise it", 1),
+        "console": (Fault.console_limit(), "spend limit that is set in the Claude Console", "raise it there", 1),
         "credit": (Fault.no_credit(), "no credit left", "raise it", 1),
         "invalid": (Fault.error_event("validationException"), "refused the request", "Check `model`", 1),
         "retention": (Fault.http(400, "needs 30-day retention"), "needs 30-day retention", "Check `model`", 1),
@@ -99,6 +102,54 @@ async def test_a_reply_that_never_ends_meets_the_deadline(world, monkeypatch):
     world.model.fail(Fault.silence())
 
     assert (await world.status(await world.work())).startswith("Hello.")
+
+
+async def test_eight_streams_that_hang_are_logged_as_silent_and_make_way(world, monkeypatch):
+    monkeypatch.setattr(silence, "SILENT_SECONDS", 0.5)
+    monkeypatch.setattr("cowhand.store.leases.LONG_WAIT_SECONDS", 0.5)
+    world.model.fault = lambda request: Fault.silence() if case_of(request) == "hangs" else None
+    hung = [await world.maintainer.open_issue("Hangs", "case:hangs", labels=["cowhand"]) for _ in range(8)]
+    for issue in hung:
+        await until(partial(world.events, issue, e.ModelSilent))
+
+    ninth = await world.maintainer.open_issue("Ninth", "case:answers", labels=["cowhand"])
+
+    (ending,) = await until(lambda: world.events(ninth, e.StatusIdle))
+    assert ending.stop_reason == "end_turn"
+    parked = [event for issue in hung for event in await world.events(issue, e.StatusRescheduled)]
+    assert parked and all("other sessions were waiting" in each.reason for each in parked)
+    world.model.fault = None
+    await world.restart()
+    for issue in hung:
+        (ending,) = await until(partial(world.events, issue, e.StatusIdle))
+        assert ending.stop_reason == "end_turn"
+
+
+async def test_a_stream_that_pings_or_buffers_an_argument_keeps_its_slot(start, monkeypatch):
+    monkeypatch.setattr(silence, "SILENT_SECONDS", 1)
+    monkeypatch.setattr("cowhand.store.leases.LONG_WAIT_SECONDS", 0)
+    world = await start(repository_sessions=2)
+
+    issues = await work_on_each(
+        world,
+        pings=[say("Thought it over.", pause=3, ping_seconds=0.05)],
+        buffers=[NOTE.but(pause=3)],
+        waits=[say("At last.")],
+    )
+
+    assert len(requests_of(world, "pings")) == 1 and await world.events(issues["pings"], e.ModelSilent) == []
+    assert len(requests_of(world, "buffers")) == 2 and await world.events(issues["buffers"], e.ModelSilent)
+
+
+async def test_a_key_of_no_single_workspace_is_explained_and_can_be_given_one(world):
+    world.model.workspace = "wrkspc_shop"
+    issue = await world.work()
+    assert "`ANTHROPIC_WORKSPACE_ID`" in await world.status(issue, "**Failed** (model)")
+
+    os.environ["ANTHROPIC_WORKSPACE_ID"] = "wrkspc_shop"
+    await world.restart()
+    await world.tell(issue, "/cowhand retry")
+    assert (await world.status(issue)).startswith("Hello.")
 
 
 async def test_a_cache_that_never_hits_is_reported(start):

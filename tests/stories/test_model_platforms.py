@@ -5,6 +5,7 @@ Every credential is given outright, so that no cloud library goes looking for on
 
 import base64
 import json
+import os
 import struct
 import zlib
 
@@ -113,6 +114,33 @@ async def test_a_session_runs_is_cached_and_compacts(world, platform, monkeypatc
                 front.grants_tokens = False
                 await world.restart()
                 assert "check the model's credentials" in await world.status(await world.work(), "**Failed** (model)")
+
+
+async def test_a_workload_identity_takes_the_place_of_a_key(world, tmp_path):
+    async def exchange(request):
+        assert (await request.json())["assertion"] == "the-identity"
+        return web.json_response({"access_token": world.model.api_key, "token_type": "Bearer", "expires_in": 3600})
+
+    async def forward(request):
+        headers = {name: request.headers[name] for name in ("authorization", "anthropic-version")}
+        url, body = f"{world.model.url}/v1/messages", await request.json()
+        async with aiohttp.request("POST", url, json=body, headers=headers) as answer:
+            return web.Response(body=await answer.read(), status=answer.status, content_type=answer.content_type)
+
+    app = web.Application()
+    app.add_routes([web.post("/v1/oauth/token", exchange), web.post("/v1/messages", forward)])
+    (identity := tmp_path / "identity").write_text("the-identity")
+    async with TestServer(app) as server:
+        del os.environ["ANTHROPIC_API_KEY"]
+        os.environ |= {
+            "ANTHROPIC_BASE_URL": f"http://127.0.0.1:{server.port}",
+            "ANTHROPIC_IDENTITY_TOKEN_FILE": str(identity),
+            "ANTHROPIC_FEDERATION_RULE_ID": "fdrl_test",
+            "ANTHROPIC_ORGANIZATION_ID": "00000000-0000-0000-0000-000000000000",
+        }
+        await world.restart()
+
+        assert (await world.status(await world.work())).startswith("Hello.")
 
 
 async def test_a_platform_that_cannot_work_stops_the_start(start, monkeypatch):

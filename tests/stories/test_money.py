@@ -2,19 +2,25 @@
 
 import asyncio
 import csv
+import signal
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from sqlalchemy import func, select
 
+from bench.caps_run.race import Race
 from cowhand import events as e
 from cowhand.errors import Misconfigured
-from cowhand.store import money
+from cowhand.store import leases, money
 from cowhand.store.log import append, create_session, new_session_id
-from cowhand.store.schema import spend
-from cowhand.testing.model import Fault, say
+from cowhand.store.schema import charges, reservations, spend
+from cowhand.testing.model import Fault, call, say
 from cowhand.testing.people import until
+from tests.deployments import Processes
 from tests.scripts import cheap_step
 from tests.world import MAIN_JOB
+from worker.harness.default import DefaultHarness
+from worker.models import meter
 
 MODEL = "claude-opus-5-6"
 BY_OUTPUT = {MODEL: {"input": 0, "output": 1000, "cache_read": 0}}  # a dollar for a thousand tokens
@@ -25,7 +31,7 @@ def spending(request):
     return cheap_step(request.step).but(output_tokens=1000)
 
 
-async def start_like(world, session, count=1, **origin):
+async def create_like(world, session, count=1, **origin):
     """More sessions with the same grant, all due at once."""
     configured = await world.log.get_latest(session.id, session.state, e.SessionConfigured)
     created, ids = session.state.origin.model_copy(update=origin), [new_session_id() for _ in range(count)]
@@ -36,26 +42,60 @@ async def start_like(world, session, count=1, **origin):
             append(connection, each, [e.UserMessage(author="maintainer", text="Go.")])
 
     await world.log.database.write(create)
+    return ids
+
+
+async def start_like(world, session, count=1, **origin):
+    ids = await create_like(world, session, count, **origin)
     await world.quiet(180)
     return [await world.log.get_session(each) for each in ids]
 
 
-async def test_cost_follows_usage_and_a_session_stops_at_ten_dollars(world):
-    world.model.script = lambda request: cheap_step(request.step).but(output_tokens=100_000)
+def dear(request):
+    return cheap_step(request.lifetime_step).but(output_tokens=60_000)  # $1.20
+
+
+async def charged(world):
+    return await world.log.database.read(lambda c: c.scalar(select(func.coalesce(func.sum(charges.c.dollars), 0))))
+
+
+@pytest.mark.parametrize("geography", [None, "us"])
+async def test_a_lone_session_is_charged_what_is_billed_and_uses_nearly_all_of_its_ten_dollars(world, geography):
+    world.model.script, world.model.geography = dear, geography
+    world.model.fault = lambda request: world.model.cache.advance(3600)
 
     issue = await world.work()
 
-    session, usage = await world.session(issue), world.model.usage
-    prompt = 4 * usage.input_tokens + 5 * usage.cache_creation_input_tokens + 0.2 * usage.cache_read_input_tokens
-    assert session.cost == pytest.approx(10 + prompt / 1e6) and usage.cache_read_input_tokens
-    status = await world.status(issue)
+    assert 9.5 < world.model.bill.dollars <= 10
+    assert (await world.session(issue)).cost == pytest.approx(world.model.bill.dollars)
+    status = await world.status(issue, "At its cap")
     assert "spent its $10" in status and "/cowhand budget 20" in status and "work is kept" in status
-    assert len(world.model.requests) == 5
+    assert world.model.requests[-1].body["max_tokens"] < 60_000 and await world.events(issue, e.Notice) == []
 
     await world.tell(issue, "/cowhand retry")
-    assert len(world.model.requests) == 5
+    assert world.model.bill.dollars <= 10
     await world.tell(issue, "/cowhand budget 13")
-    assert len(world.model.requests) == 7 and world.model.refusals == []
+    assert 12.5 < world.model.bill.dollars <= 13 and world.model.refusals == []
+
+
+async def test_a_long_context_is_compacted_so_that_the_rest_of_the_budget_can_be_used(start):
+    world = await start(budget=3)
+
+    def script(request):
+        return call("memory", command="view", path="x" * 30_000 + str(request.lifetime_step))
+
+    world.model.script = script
+    issue = await world.work()
+
+    assert 0.85 * 3 < world.model.bill.dollars <= 3 and await world.events(issue, e.ContextCompacted)
+    assert (await world.session(issue)).cost == pytest.approx(world.model.bill.dollars)
+
+
+async def test_a_prompt_that_would_pass_the_cap_is_not_sent(start):
+    world = await start(budget=0.05)
+    issue = await world.work(body="word " * 12_000)
+    assert "$0.05 that would not cover another request" in await world.status(issue, "At its cap")
+    assert world.model.requests == []
 
 
 async def test_a_child_spends_its_parents_budget(start):
@@ -63,19 +103,20 @@ async def test_a_child_spends_its_parents_budget(start):
     issue = await world.work(DOLLAR)
     parent, world.model.script = await world.session(issue), spending
 
-    (child,) = await start_like(world, parent, ancestors=[parent.id])
+    children = await start_like(world, parent, 3, ancestors=[parent.id])
 
-    assert (child.cost, child.state.stop_reason) == (2, "budget_reached")
+    assert 1.8 < sum(child.cost for child in children) <= 2
+    assert {child.state.stop_reason for child in children} == {"budget_reached"}
     await world.tell(issue, "/cowhand more")
     assert "COWHAND_MAX_BUDGET" in await world.status(issue, "At its cap")
 
 
 @pytest.mark.parametrize("scope", ["installation", "repository", "person"])
 async def test_daily_and_monthly_caps(start, scope):
-    world = await start(prices=BY_OUTPUT, **{f"{scope}_daily_cap": 2, f"{scope}_monthly_cap": 3})
+    world = await start(prices=BY_OUTPUT, **{f"{scope}_daily_cap": 2.2, f"{scope}_monthly_cap": 3.2})
     world.model.script = spending
     issue = await world.work()
-    assert f"This {scope} has reached its daily cap of $2" in await world.status(issue, f"{scope.upper()}_DAILY_CAP")
+    assert f"This {scope} has reached its daily cap of $2.2" in await world.status(issue, f"{scope.upper()}_DAILY_CAP")
 
     async def move_spending(day, to):
         moved = spend.update().where(spend.c.day == day).values(day=to)
@@ -85,7 +126,7 @@ async def test_daily_and_monthly_caps(start, scope):
     today = datetime.now(UTC).date()
     await move_spending(str(today), earlier_this_month := f"{today:%Y-%m}-00")
     await world.work()
-    assert "monthly cap of $3" in await world.status(await world.work())
+    assert "monthly cap of $3.2" in await world.status(await world.work())
     assert len(world.model.requests) == 3
 
     other = await world.add_repository("acme/gadgets")
@@ -97,25 +138,141 @@ async def test_daily_and_monthly_caps(start, scope):
     assert (await world.status(await world.work())).startswith("That was a dollar.")
 
 
-async def test_fifty_sessions_race_for_one_daily_cap(start, cluster):
-    options = {"prices": BY_OUTPUT, "worker_sessions": 25, "repository_sessions": 50, "lease_seconds": 60}
-    world = await start(**cluster(workers=2), **options)
-    first = await world.session(await world.work(DOLLAR))
-    all_are_asking = asyncio.Barrier(50)
+async def test_sixteen_sessions_with_dear_replies_meet_the_day_and_do_not_pass_it(start):
+    world = await start(repository_sessions=16)
+    first = await world.session(await world.work())
+    world.model.script = lambda request: dear(request).but(delay=0.05)
+
+    racers = await start_like(world, first, 16)
+
+    assert {each.state.stop_reason for each in racers} == {"budget_reached"}
+    assert 99 < world.model.bill.dollars <= 100
+
+
+async def test_sessions_on_two_workers_with_kills_use_the_day_and_do_not_pass_it(start, cluster):
+    world = await start(**cluster(workers=2), installation_daily_cap=20, worker_sessions=3, lease_seconds=4)
+
+    outcome = await Race(world, seconds_a_reply=0.5).run(count=5, kills=2)
+
+    assert outcome.endings == {"budget_reached": 5}
+    assert 18 <= outcome.billed <= 20
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL], ids=["SIGTERM", "SIGKILL"])
+async def test_requests_in_flight_are_charged_when_their_worker_is_ended(start, how):
+    world = await start(deployment=Processes, repository_sessions=16, lease_seconds=4)
+    first = await world.session(await world.work())
+    answer, before = say("Done.", output_tokens=60_000), await charged(world)
+    world.script(answer.but(pause=600))
+    ids = await create_like(world, first, 16)
+    await until(lambda: len(world.model.requests) == 17)
+
+    await world.cowhand.bots[0].stop(how)
+
+    async def all_are_charged():
+        await leases.end_lapsed(world.log.database)
+        return all([(await world.log.get_session(each)).cost for each in ids])
+
+    await until(all_are_charged)
+    assert before < await charged(world) < world.model.bill.dollars
+
+    world.script(answer)
+    await world.cowhand.start()
+    await until(lambda: len(world.model.requests) == 33)
+    await world.quiet()
+    assert world.model.bill.dollars > 32 * 1.2
+    assert await charged(world) == pytest.approx(world.model.bill.dollars, rel=0.01)
+    assert await charged(world) >= world.model.bill.dollars - 1e-9
+
+
+async def test_a_fenced_worker_that_wakes_up_charges_nothing_again(start, cluster):
+    world = await start(**cluster(workers=2), lease_seconds=3)
+    may_answer = asyncio.Event()
 
     async def script(request):
-        if request.step == 0:
-            await all_are_asking.wait()
-        return spending(request)
+        await may_answer.wait()
+        return say("Done.", output_tokens=60_000)
 
     world.model.script = script
-    racers = await start_like(world, first, 50)
+    issue = await world.maintainer.open_issue("Why?", "Body", labels=["cowhand"])
+    await until(lambda: world.model.requests)
+    (running,) = await world.events(issue, e.StatusRunning)
+    (frozen,) = [each for each in world.cowhand.workers if running.worker.endswith(f":{each.process.pid}")]
+    frozen.process.send_signal(signal.SIGSTOP)
+    may_answer.set()
+    session = await world.rested(issue)
 
-    woken = [await world.log.get_latest(each.id, each.state, e.StatusRunning) for each in racers]
-    print(f"${len(world.model.requests)} spent of $100")
-    assert {each.state.stop_reason for each in racers} == {"budget_reached"}
-    assert 100 <= len(world.model.requests) == 1 + sum(each.cost for each in racers) <= 100 + 49
-    assert len({each.worker for each in woken}) == 2
+    frozen.process.send_signal(signal.SIGCONT)
+    await until(lambda: "let go" in frozen.output.read_text())
+
+    assert len(world.model.requests) == 2
+    assert await charged(world) == (await world.session(issue)).cost == pytest.approx(session.cost)
+    assert session.cost == pytest.approx(world.model.bill.dollars, rel=0.01)
+
+
+async def test_a_stop_in_mid_request_costs_little_and_a_small_budget_goes_on(start):
+    world = await start(budget=0.5)
+    world.script(say("Slow.", pause=600))
+    issue = await world.maintainer.open_issue("Why?", "Body", labels=["cowhand"])
+    await until(lambda: world.model.requests)
+
+    await world.tell(issue, "/cowhand stop")
+    assert 0 < (await world.session(issue)).cost < 0.2
+    assert "may have cost up to $0." in (await world.cli("usage"))[1]
+
+    world.script(say("Quick."))
+    await world.tell(issue, "/cowhand retry")
+    assert (await world.status(issue)).startswith("Quick.")
+
+
+async def test_a_session_that_others_reservations_keep_out_waits_and_goes_on(start, monkeypatch):
+    monkeypatch.setattr(meter, "PATIENCE_SECONDS", 0.5)
+    world = await start(installation_daily_cap=2)
+    may_answer = asyncio.Event()
+
+    async def script(request):
+        await may_answer.wait()
+        return say("Done.")
+
+    world.model.script = script
+    await world.maintainer.open_issue("First", "Body", labels=["cowhand"])
+    await until(lambda: world.model.requests)
+    second = await world.maintainer.open_issue("Second", "Body", labels=["cowhand"])
+
+    (parked, *_) = await until(lambda: world.events(second, e.StatusRescheduled))
+    assert "have reserved what is left" in parked.reason and len(world.model.requests) == 1
+    may_answer.set()
+    assert (await world.rested(second)).state.stop_reason == "end_turn"
+
+
+class OwnClient:
+    async def run(self, session, hands):
+        while True:
+            await session.check_budget()
+            await asyncio.sleep(0.05)
+            await session.emit(e.AgentMessage(content=[], stop_reason="tool_use", read=session.read, cost=1))
+
+
+class NeverLogs(DefaultHarness):
+    async def step(self, session, context):
+        await session.runtime.model.ask(session, context, context.request())
+
+
+@pytest.mark.parametrize("harness", [OwnClient, NeverLogs])
+async def test_other_harnesses_are_held_to_the_caps(start, monkeypatch, harness):
+    world = await start(prices=BY_OUTPUT, installation_daily_cap=9)
+    first = await world.session(await world.work(DOLLAR))
+    monkeypatch.setattr("worker.run.turn.find_harness", lambda name: harness())
+    monkeypatch.setattr(meter, "PATIENCE_SECONDS", 0.5)
+
+    ids = await create_like(world, first, 4)
+
+    async def all_are_at_the_cap():
+        return all([(await world.log.get_session(each)).state.stop_reason == "budget_reached" for each in ids])
+
+    await until(all_are_at_the_cap)
+    assert 8.5 < await charged(world) <= 9
+    assert await world.log.database.read(lambda c: c.execute(select(reservations)).all()) == []
 
 
 async def test_cut_streams_and_compactions_count_towards_the_cap(start):
@@ -128,7 +285,7 @@ async def test_cut_streams_and_compactions_count_towards_the_cap(start):
     world.model.script = lambda request: cheap_step(request.step).but(output_tokens=0)
     await world.restart(context_window=1000)
     issue = await world.work()
-    assert "At its cap" in await world.status(issue)
+    assert "At its cap" in await world.status(issue) and (await world.session(issue)).cost <= 1
     assert ["compaction" in each.body for each in world.model.requests[1:]] == [False, True]
 
 
@@ -148,6 +305,8 @@ async def test_model_and_effort_per_repository_and_a_model_with_no_price(start):
     assert haiku == money.price_of("claude-haiku-5-5@20261001", world.settings())
     assert money.cost_of({"input_tokens": 100_000}, haiku) == pytest.approx(0.01)
     assert money.cost_of({"input_tokens": 200_000}, haiku) == pytest.approx(0.1)
+    for_an_hour = {"cache_creation_input_tokens": 100_000, "ephemeral_1h_input_tokens": 100_000}
+    assert money.cost_of(for_an_hour, haiku) == pytest.approx(0.02)
 
 
 async def test_pause_resume_and_the_usage_report(start):

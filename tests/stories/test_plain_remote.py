@@ -62,7 +62,7 @@ async def test_a_password_in_the_url_is_never_kept(world, tmp_path):
     os.environ["GIT_CONFIG_GLOBAL"] = str(tmp_path / "gitconfig")
     world.options["private_hosts"] = ["127.0.0.2"]
     blocked = bash(f"curl -sS 127.0.0.2:{free_port()}")
-    world.script(blocked.but(output_tokens=30_000), *MAIN_JOB)
+    world.script(blocked, *(each.but(output_tokens=30_000) for each in MAIN_JOB))
 
     code, capped = await world.cli("run", "Fix it", "--repo", url, "--budget", "0.2")
     session = session_in(capped)

@@ -28,9 +28,8 @@ async def test_each_ending_says_where_things_stand_and_what_to_do(start):
     await ends(await world.work(FIX, OPEN, claim), "**Waiting for approval.**", "+    return 42", "> I fixed it")
     await ends(await world.work(call("ask", question="42 or 43?")), "**A question.**", "42 or 43?")
     await ends(await world.work(say("1. Edit it."), body="@cowhand plan it"), "**A plan.**", "1. Edit it.")
-    await ends(
-        await world.work(call("recall", query="x").but(output_tokens=10**6)), "**At its cap.**", "`/cowhand budget "
-    )
+    dear = [call("recall", query=str(step)).but(output_tokens=60_000) for step in range(9)]
+    await ends(await world.work(*dear), "**At its cap.**", "`/cowhand budget ")
 
     world.script(bash("sleep 60"))
     issue = await person.open_issue("Slow", labels=["cowhand"])

@@ -13,9 +13,10 @@ from worker.harness.claude_code_transcript import Transcript
 from worker.harness.default import DefaultHarness
 from worker.models.context import Context, cut
 from worker.models.failures import PromptTooLong, StaleThinking
-from worker.models.replies import consequences, refuse_a_rut
+from worker.models.replies import WINDOW_FULL, consequences, refuse_a_rut
 from worker.session import LeasedSession
 
+TOO_LONG = "prompt is too long"  # the words that make the program compact
 REFUSED_CALL = "Claude Code refused this call: there is no such tool, or the input does not fit its schema."
 
 
@@ -84,16 +85,21 @@ class _Run:
                 extra_body={"cache_control": anthropic.omit, "tools": anthropic.omit} | fields,
                 extra_headers=headers,
             )
-        except (PromptTooLong, StaleThinking) as error:
-            return getattr(error.__cause__, "api_message", None) or "prompt is too long"
+        except PromptTooLong as error:
+            said = getattr(error.__cause__, "api_message", None) or ""
+            return said if TOO_LONG in said else TOO_LONG
+        except StaleThinking as error:
+            return getattr(error.__cause__, "api_message", None) or str(error)
         except Exception as error:
             self.failure, self.is_halted = error, True
             return None
         if is_summary:
-            await self._log(e.Charge(**reply.model_dump(include=set(e.Charge.model_fields))))
+            await self._log(reply.as_charge())
             return reply
         reply.read = self.read  # whatever came later is for the next run
         await self._log(reply, *consequences(reply))
+        if reply.stop_reason == WINDOW_FULL:
+            return TOO_LONG
         self.is_halted = reply.discarded
         return None if reply.discarded else reply
 

@@ -21,6 +21,7 @@ from aiohttp import web
 from cowhand import events as e
 from cowhand.service import running, serving
 from worker.harness.claude_code_transcript import Transcript
+from worker.models.requests import model_of, window_of
 from worker.session import LeasedSession
 
 LARGEST_MESSAGE = 64 * 2**20
@@ -154,9 +155,9 @@ async def open_program(session: LeasedSession, prompt: e.AgentPrompt, transcript
         env |= dict.fromkeys(("HOME", "TMPDIR", "CLAUDE_CONFIG_DIR"), home)
         env |= dict.fromkeys(("ANTHROPIC_BASE_URL", "HTTPS_PROXY"), url)  # which is no proxy: other hosts are refused
         env |= {"ANTHROPIC_API_KEY": program.key, "NO_PROXY": "127.0.0.1", "CLAUDE_CODE_ENTRYPOINT": "sdk-py"}
-        env["CLAUDE_CODE_AUTO_COMPACT_WINDOW"] = str(session.settings.context_window)
+        env["CLAUDE_CODE_AUTO_COMPACT_WINDOW"] = str(window_of(session.state, session.settings))
         options = sdk.ClaudeAgentOptions(
-            model=config.model or session.settings.model,
+            model=model_of(session.state, session.settings),
             effort=config.effort,
             system_prompt=prompt.system,
             tools=[],

@@ -6,7 +6,7 @@ from cowhand import events as e
 from cowhand.session.timeline import describe
 from worker.models.context import Context, cut, text_block
 from worker.models.failures import Refused
-from worker.models.model import COMPACTION_BETA
+from worker.models.requests import COMPACTION_BETA
 from worker.prompts import prompt
 from worker.session import LeasedSession
 
@@ -63,5 +63,5 @@ async def _ask(
         reply = await session.runtime.model.ask(session, context, messages, **options)
     except Refused:  # other failures end the turn: a bad key is no reason to settle for an outline
         return None
-    await session.emit(e.Charge(model=reply.model, usage=reply.usage, cost=reply.cost, seconds=reply.seconds))
+    await session.emit(reply.as_charge())
     return reply

@@ -5,13 +5,18 @@ from collections.abc import Sequence
 from cowhand import events as e
 from cowhand.errors import Failure
 from cowhand.store import memory
+from cowhand.store.money import price_of
 from worker.hands import Hands
 from worker.harness.compaction import Compactor, by_outline, by_summary, by_the_api
 from worker.models.context import Context
 from worker.models.failures import PromptTooLong, StaleSummary, StaleThinking
-from worker.models.replies import consequences, refuse_a_rut
+from worker.models.quotes import WorstCase
+from worker.models.replies import WINDOW_FULL, consequences, refuse_a_rut
+from worker.models.requests import model_of, window_of
 from worker.prompts import prompt
 from worker.session import LeasedSession
+
+COSTLY_TOKENS = 100_000  # a smaller context is never compacted for the sake of a cap
 
 
 class DefaultHarness:
@@ -38,7 +43,7 @@ class DefaultHarness:
                 await self.step(session, context)
 
     async def step(self, session: LeasedSession, context: Context) -> None:
-        if context.can_shrink and context.tokens > session.settings.context_window * self.compact_at:
+        if context.can_shrink and self.is_time_to_compact(session, context):
             return await self.compact(session, context, self.compactors)
         try:
             reply = await session.runtime.model.ask(session, context, context.request())
@@ -49,9 +54,17 @@ class DefaultHarness:
         except StaleSummary:
             return await session.emit(await by_outline(session, context))
         await session.emit(reply, *consequences(reply))
-        if reply.stop_reason == "model_context_window_exceeded":
+        if reply.stop_reason == WINDOW_FULL:
             await self.compact(session, context, [by_outline])
         return None
+
+    def is_time_to_compact(self, session: LeasedSession, context: Context) -> bool:
+        state, settings = session.state, session.settings
+        if context.tokens > window_of(state, settings) * self.compact_at:
+            return True
+        # A request reserves the price of missing the cache. Once less than that is left, none of it can be used.
+        worst = WorstCase(context.tokens, price_of(model_of(state, settings), settings))
+        return context.tokens > COSTLY_TOKENS and session.meter.left < worst.cost(0) * 1.5
 
     async def compact(self, session: LeasedSession, context: Context, compactors: Sequence[Compactor]) -> None:
         for compactor in compactors if context.can_shrink else ():
@@ -76,5 +89,5 @@ class DefaultHarness:
             notes=list(notes),
         )
         tools = [tool for tool in await hands.definitions() if self.offers(tool["name"])]
-        output_limit = min(self.output_limit, session.settings.context_window // 4)
+        output_limit = min(self.output_limit, window_of(state, session.settings) // 4)
         return e.AgentPrompt(system=system, tools=tools, output_limit=output_limit)

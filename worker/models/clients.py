@@ -1,5 +1,6 @@
 """The SDK's own client for each platform that serves Claude. Each reads its own environment variables."""
 
+import os
 from importlib.util import find_spec
 
 import anthropic
@@ -37,8 +38,12 @@ def open_client(settings: Settings) -> anthropic.AsyncAnthropic:
         client = client.with_options(http_client=_http_client(settings, URL(str(client.base_url))))
     except (anthropic.AnthropicError, ValueError) as error:
         raise Misconfigured(f"Cannot use {provider}: {error}") from None
-    if provider == "anthropic" and not (client.api_key or client.auth_token):
+    if provider == "anthropic" and not (client.api_key or client.auth_token or client.credentials):
         raise Misconfigured("Set ANTHROPIC_API_KEY.")
+    # The SDK reads this variable only to exchange an identity for a token, which then needs no header.
+    workspace = os.environ.get("ANTHROPIC_WORKSPACE_ID", "").strip()
+    if provider == "anthropic" and workspace and not client.credentials:
+        client = client.with_options(default_headers={"anthropic-workspace-id": workspace})
     if provider == "vertex" and not getattr(client, "project_id", None):
         raise Misconfigured("Set ANTHROPIC_VERTEX_PROJECT_ID.")
     return client

@@ -1,10 +1,8 @@
-"""One request to Claude: checked against the caps, streamed, billed, and tried again or parked if it fails."""
+"""One request to Claude: reserved under the caps, streamed, billed, and tried again or parked if it fails."""
 
 import asyncio
 import json
 import random
-import time
-from collections import Counter
 from typing import Any, Protocol
 
 import anthropic
@@ -14,35 +12,31 @@ from pydantic_core import to_json
 from tenacity import retry, retry_if_exception, stop_after_attempt, wait_random
 
 from cowhand import events as e
-from cowhand.config.settings import Settings
 from cowhand.errors import Failure, Park
 from cowhand.session.state import State
-from cowhand.store.money import PROMPT_TOKENS, REGIONAL_FACTOR, cost_of, price_of
+from cowhand.store.money import CapReached, price_of
+from cowhand.store.reservations import Estimate, Reservation
 from cowhand.telemetry import SECONDS, logger, record_error
-from worker.models.context import BYTES_PER_TOKEN, Context
-from worker.models.failures import Outage, explain
-from worker.models.replies import MALFORMED, is_usable, is_well_formed
+from worker.models import requests
+from worker.models.arrival import Arrival
+from worker.models.context import Context
+from worker.models.failures import Outage, explain, may_have_been_billed
+from worker.models.meter import Meter
+from worker.models.quotes import Forecast, WorstCase, expected_usage
+from worker.models.replies import MALFORMED, WINDOW_FULL, has_filled_the_window, is_usable, is_well_formed
+from worker.models.silence import Listener, Watch
 
-MAX_TOKENS = 64_000
-MAX_TOKENS_AFTER_A_CUT = 128_000
 DEADLINE_SECONDS = 3600
-TOKENS_A_SECOND = 50  # thinking and unfinished arguments are billed, though not sent
 MOST_OUTAGES = 20  # in a row, which takes about an hour
 MOST_CACHE_MISSES = 3
-CACHE = {"type": "ephemeral"}
-COMPACTION_BETA = "compact-2026-09-04"
 
 
-class Asker(Protocol):
+class Asker(Listener, Protocol):
     """What a request needs of the session that makes it."""
 
-    settings: Settings
     state: State
     draft: str
-
-    async def check_budget(self) -> None: ...
-
-    async def emit(self, *new: e.Event) -> None: ...
+    meter: Meter
 
 
 class Model:
@@ -50,11 +44,13 @@ class Model:
         self.client = client
         self._messages = client.beta.messages
         self._turnstile = asyncio.Lock()
+        self._was_us_only: bool | None = None  # a workspace's setting, which shows only in replies
 
     async def ask(self, session: Asker, context: Context, messages: list[e.Json], **options: Any) -> e.AgentMessage:
         """The caller logs the reply, which is what charges for it."""
+        request = requests.build_request(session.state, session.settings, context, messages) | options
         try:
-            reply = await self._attempt(session, context, _request(session, context, messages) | options)
+            reply = await self._attempt(session, context, request)
         except Outage as outage:
             if context.outages >= MOST_OUTAGES:
                 raise Failure("model", f"The model stayed unavailable: {outage}.") from outage
@@ -71,53 +67,74 @@ class Model:
         reraise=True,
     )
     async def _attempt(self, session: Asker, context: Context, request: e.Json) -> e.AgentMessage:
-        price = price_of(request["model"], session.settings)
-        await session.check_budget()
+        model = request["model"]
+        price = price_of(model, session.settings)
+        wanted = requests.longest_reply(request, context, price)
+        worst = WorstCase.of(request, context, price)
+        last = session.meter.last_reply if context.can_shrink else None
+        usage = expected_usage(context.tokens, last, session.log.clock())
+        is_regional = self._is_regional(model, self._was_us_only)
+        expected = Estimate(model=model, price=price, usage=usage, max_tokens=wanted, is_regional=is_regional)
+        reservation = await session.meter.reserve(worst.need(wanted), expected)
+        expected.max_tokens = worst.tokens_within(reservation.allowance.dollars, wanted)
+
+        request = requests.with_max_tokens(request, expected.max_tokens)
+        reply = await self._send(session, context, request, reservation, expected)
+        session.meter.bill(reservation, reply)
+        if reply.stop_reason == "tool_use" and "extra_body" not in request:
+            expected.is_regional = self._is_regional(model, self._was_us_only)
+            session.meter.forecast = Forecast(reply, worst, expected, context.prompt.output_limit)
+        if reply.stop_reason == "max_tokens":
+            if expected.max_tokens < wanted and reply.usage["output_tokens"] >= expected.max_tokens:
+                await session.emit(reply.as_charge())
+                raise CapReached(reservation.allowance.cap.explain())
+            if has_filled_the_window(reply, context, expected.max_tokens, price.window):
+                reply.stop_reason = WINDOW_FULL
+        return reply
+
+    async def _send(
+        self, session: Asker, context: Context, request: e.Json, reservation: Reservation, expected: Estimate
+    ) -> e.AgentMessage:
+        """Unless it returns a reply, it has dealt with the reservation."""
         # One commit can let hundreds of sessions go on at once. Their requests start one by one, with
         # everything else getting a turn in between. Any wait after this would bunch them up again.
         async with self._turnstile:
             await asyncio.sleep(0)
-        arrival = Arrival(context.tokens)
-
-        def bill() -> dict[str, Any]:
-            usage, seconds = arrival.usage(), time.monotonic() - arrival.began
-            SECONDS.labels("model").observe(seconds)
-            cost = cost_of(usage, price) * (REGIONAL_FACTOR if self._is_regional(request["model"], arrival) else 1)
-            return {"model": request["model"], "usage": usage, "cost": cost, "seconds": seconds}
-
-        is_reply = False
+        session.meter.note_sent(reservation)
+        arrival, failure = Arrival(), None
         try:
-            await self._stream(session, request, arrival)
-            is_reply = arrival.is_whole or arrival.is_garbled
+            await self._stream(session, context, request, arrival)
+        except asyncio.CancelledError:
+            await session.meter.lose(reservation, self._used(arrival, expected))
+            raise
         except Exception as error:
-            record_error("model", error)
-            if not (is_reply := arrival.is_whole):  # a connection may break after the reply's end
-                raise explain(error, context) from error
+            record_error("model", failure := error)
         finally:
             session.draft = ""
-            if arrival.message and not is_reply:
-                await session.emit(e.Charge(**bill()))
-        message = arrival.message
-        if not message or not is_reply:
+        charge = self._used(arrival, expected).as_charge(arrival.seconds)
+        SECONDS.labels("model").observe(charge.seconds)
+        if arrival.message and (arrival.is_whole or arrival.is_garbled):  # a connection may break after a reply's end
+            return _reply(arrival.message, arrival.is_garbled, charge, context)
+        if arrival.message or may_have_been_billed(failure):
+            session.meter.bill(reservation, charge)
+            await session.emit(charge)
+        else:
+            await session.meter.cancel(reservation)
+        if failure is None:
             record_error("model", outage := Outage("its reply broke off"))
             raise outage
-        blocks = [each.to_dict() for each in message.content if each.type != "text" or each.text.strip()]
-        content = json.loads(_whole_characters(json.dumps(blocks, ensure_ascii=False)))
-        stop_reason = MALFORMED if arrival.is_garbled or not is_well_formed(content) else message.stop_reason or ""
-        return e.AgentMessage(
-            content=content,
-            stop_reason=stop_reason,
-            read=context.position,
-            discarded=not is_usable(stop_reason, content),
-            refusal=getattr(message.stop_details, "category", None),
-            **bill(),
-        )
+        raise explain(failure, context) from failure
 
-    def _is_regional(self, model: str, arrival: "Arrival") -> bool:
+    def _used(self, arrival: Arrival, expected: Estimate) -> Estimate:
+        used = expected.model_copy(update={"usage": arrival.usage(expected.usage)})
+        if arrival.message:
+            used.is_regional = self._is_regional(expected.model, _is_us_only(arrival.message))
+        return used if arrival.is_whole else used.after(arrival.seconds)
+
+    def _is_regional(self, model: str, is_us_only: bool | None) -> bool | None:
         if isinstance(self.client, anthropic.AsyncAnthropicVertex):
             return self.client.region != "global"
-        geography = arrival.message and arrival.message.usage.inference_geo
-        return geography == "us" or (".anthropic." in model and not model.startswith("global."))
+        return (".anthropic." in model and not model.startswith("global.")) or is_us_only
 
     def _open(self, request: e.Json) -> BetaAsyncMessageStreamManager[Any]:
         # The clouds' clients rewrite the body. Otherwise it is encoded here, five times as fast as the SDK
@@ -135,67 +152,52 @@ class Model:
         )
         return BetaAsyncMessageStreamManager(answer)
 
-    async def _stream(self, session: Asker, request: e.Json, arrival: "Arrival") -> None:
-        async with asyncio.timeout(DEADLINE_SECONDS), self._open(request) as stream:
+    async def _stream(self, session: Asker, context: Context, request: e.Json, arrival: Arrival) -> None:
+        watch = Watch(session, arrival, context.outages)
+        try:
+            async with asyncio.timeout(DEADLINE_SECONDS) as deadline:
+                watching = asyncio.create_task(watch.run(deadline))
+                try:
+                    await self._read(session, request, arrival)
+                finally:
+                    watching.cancel()
+        except TimeoutError:
+            if watch.has_made_way:
+                raise Outage("it went silent, and other sessions were waiting for a turn", retry_after=0) from None
+            raise
+
+    async def _read(self, session: Asker, request: e.Json, arrival: Arrival) -> None:
+        async with self._open(request) as stream:
+            arrival.response = stream.response
             try:
                 async for event in stream:
-                    arrival.message = stream.current_message_snapshot
-                    arrival.is_whole |= event.type == "message_stop"
-                    if event.type == "content_block_delta":
-                        arrival.characters += sum(len(getattr(event.delta, name, "")) for name in Arrival.OUTPUT)
+                    arrival.add(event, stream.current_message_snapshot)
+                    if event.type == "message_start":
+                        self._was_us_only = _is_us_only(event.message)
                     elif event.type == "text":
                         session.draft += _whole_characters(event.text)
+                    elif event.type == "thinking":
+                        session.draft += _whole_characters(event.thinking)
             except ValueError:  # the SDK cannot parse a tool's input
                 arrival.is_garbled = True
 
 
-class Arrival:
-    """As much of a reply as has come."""
-
-    OUTPUT = ("text", "thinking", "partial_json")
-
-    def __init__(self, expected_prompt_tokens: int) -> None:
-        self.expected_prompt_tokens = expected_prompt_tokens
-        self.began = time.monotonic()
-        self.message: BetaMessage | None = None
-        self.characters = 0
-        self.is_whole = self.is_garbled = False
-
-    def usage(self) -> dict[str, int]:
-        assert self.message
-        usage: Counter[str] = Counter()
-        parts: list[Any] = [*(self.message.usage.iterations or ())] or [self.message.usage]
-        for part in parts:
-            usage.update({kind: getattr(part, kind, None) or 0 for kind in (*PROMPT_TOKENS, "output_tokens")})
-        # The final count comes at a stream's end, so one that breaks off is charged by estimate.
-        if not self.is_whole:
-            unseen = min(MAX_TOKENS, int((time.monotonic() - self.began) * TOKENS_A_SECOND))
-            usage["output_tokens"] = max(usage["output_tokens"], self.characters // BYTES_PER_TOKEN, unseen)
-        if not any(usage[kind] for kind in PROMPT_TOKENS):
-            usage["input_tokens"] = self.expected_prompt_tokens
-        return dict(usage)
+def _is_us_only(message: BetaMessage) -> bool:
+    return message.usage.inference_geo == "us"
 
 
-def _request(session: Asker, context: Context, messages: list[e.Json]) -> e.Json:
-    state, settings = session.state, session.settings
-    was_cut = any(reply.stop_reason == "max_tokens" for reply in context.discards)
-    request = {
-        "model": state.forked_model or state.config.model or settings.model,
-        "max_tokens": MAX_TOKENS_AFTER_A_CUT if was_cut else MAX_TOKENS,
-        "system": [{"type": "text", "text": context.prompt.system, "cache_control": CACHE}],
-        "tools": context.prompt.tools,
-        "messages": messages,
-    }
-    if settings.model_provider in ("bedrock", "vertex"):  # a marked block is the form that every platform takes
-        *earlier, last = messages[-1]["content"]
-        request["messages"] = [*messages[:-1], messages[-1] | {"content": [*earlier, last | {"cache_control": CACHE}]}]
-    else:
-        request["cache_control"] = CACHE
-    if state.config.effort:
-        request["output_config"] = {"effort": state.config.effort}
-    if context.opens_with_api_summary:
-        request["betas"] = [COMPACTION_BETA]
-    return request
+def _reply(message: BetaMessage, is_garbled: bool, charge: e.Charge, context: Context) -> e.AgentMessage:
+    blocks = [each.to_dict() for each in message.content if each.type != "text" or each.text.strip()]
+    content = json.loads(_whole_characters(json.dumps(blocks, ensure_ascii=False)))
+    stop_reason = MALFORMED if is_garbled or not is_well_formed(content) else message.stop_reason or ""
+    return e.AgentMessage(
+        content=content,
+        stop_reason=stop_reason,
+        read=context.position,
+        discarded=not is_usable(stop_reason, content),
+        refusal=getattr(message.stop_details, "category", None),
+        **charge.model_dump(),
+    )
 
 
 def _whole_characters(text: str) -> str:

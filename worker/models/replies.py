@@ -4,6 +4,7 @@ import re
 
 from cowhand import events as e
 from cowhand.errors import Failure
+from cowhand.store.money import PROMPT_TOKENS
 from worker.models.context import Context
 from worker.prompts import prompt
 
@@ -11,12 +12,14 @@ MOST_DISCARDS = 3
 MOST_REPEATS = 6
 LONGEST_CYCLE = 4
 MALFORMED = "malformed_tool_call"  # our own stop reason
+WINDOW_FULL = "model_context_window_exceeded"
+NEARLY_FULL = 0.9  # of the window: `max_tokens` is set from an estimate of the prompt
 WHY_DISCARDED = {
     "end_turn": "was empty",
     MALFORMED: "had a malformed tool call",
     "max_tokens": "ran out of output tokens",
     "schema_enforcement_failed": "did not fit a tool's schema",
-    "model_context_window_exceeded": "overran the context window",
+    WINDOW_FULL: "overran the context window",
 }
 
 
@@ -29,6 +32,16 @@ def is_well_formed(content: list[e.Json]) -> bool:
 def is_usable(stop_reason: str, content: list[e.Json]) -> bool:
     says_something = any(block["type"] in ("text", "tool_use") for block in content)
     return says_something and stop_reason in ("end_turn", "stop_sequence", "tool_use", "pause_turn")
+
+
+def has_filled_the_window(cut: e.AgentMessage, context: Context, max_tokens: int, window: int | None) -> bool:
+    """Other servers than Claude's stop with `max_tokens` when their window is full, too."""
+    output = cut.usage["output_tokens"]
+    if not context.can_shrink:
+        return False
+    if window is None:
+        return output < max_tokens
+    return sum(cut.usage[kind] for kind in PROMPT_TOKENS) + output >= window * NEARLY_FULL
 
 
 def consequences(reply: e.AgentMessage) -> list[e.Event]:

@@ -62,7 +62,8 @@ async def _work(session: LeasedSession, hands: Hands) -> Ending:
 
 async def _unless_stopped(session: LeasedSession, hands: Hands) -> None:
     async def work() -> None:
-        await find_harness(session.state.origin.harness).run(session, hands)
+        async with session.meter:
+            await find_harness(session.state.origin.harness).run(session, hands)
         await hands.finish()
 
     if session.state.stopping:

@@ -41,6 +41,10 @@ class Fault:
         return cls.http(429, "The spend limit has been reached.", "enforced_spend_limit_reached")
 
     @classmethod
+    def console_limit(cls) -> "Fault":
+        return cls.http(400, "You have reached your specified API usage limits.")
+
+    @classmethod
     def no_credit(cls) -> "Fault":
         return cls.http(400, "Your credit balance is too low to access the Anthropic API.")
 

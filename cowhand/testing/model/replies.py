@@ -14,7 +14,13 @@ class Reply:
     """Inferred when not given. One that means "out of room" cuts a final tool call in half."""
     stop_details: Json | None = None
     delay: float = 0
+    """Seconds before anything is sent."""
+    pause: float = 0
+    """Seconds in the middle of the last block."""
+    ping_seconds: float | None = None
+    """How often a ping is sent during the pause."""
     output_tokens: int | None = None
+    """More than the request's `max_tokens` cuts the reply off."""
     thinking: Literal["signed", "empty", "redacted", "none"] = "signed"
 
     def but(self, **options: Any) -> "Reply":

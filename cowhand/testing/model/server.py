@@ -3,11 +3,13 @@
 import asyncio
 import inspect
 import json
+import math
 import secrets
 import struct
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
@@ -15,6 +17,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from cowhand.testing.model import rules, wire
+from cowhand.testing.model.bill import Bill
 from cowhand.testing.model.cache import PromptCache, breakpoints
 from cowhand.testing.model.faults import Fault, Refusal, require
 from cowhand.testing.model.prompt import Prompt
@@ -61,6 +64,14 @@ class ModelStandIn:
         self.requests: list[Request] = []
         self.refusals: list[str] = []
         self.usage = Usage()
+        self.bill = Bill()
+        self.hang_ups = 0
+        self.stops_at_hang_up = False
+        """Whether a reply that its client hangs up on is billed only for the time until then, rather than whole."""
+        self.geography: str | None = None
+        """Where inference runs. "us" costs more."""
+        self.workspace: str | None = None
+        """Makes the key one that belongs to no single workspace, so that requests have to name this one."""
         self.cache = PromptCache()
         self._queued_faults: deque[Fault] = deque()
         self._script_error: Exception | None = None
@@ -94,6 +105,8 @@ class ModelStandIn:
             if self.api_key not in (request.headers.get("x-api-key"), bearer):
                 raise Refusal("invalid x-api-key", 401)
             require(request.headers.get("anthropic-version") in VERSIONS, "anthropic-version: missing or unknown")
+            if self.workspace and request.headers.get("anthropic-workspace-id") != self.workspace:
+                raise Refusal("anthropic-workspace-id is required when authenticating with an identity-linked API key")
             return await handler(request)
         except web.HTTPClientError as error:
             fault = Fault.http(error.status, f"{error.reason}: {request.method} {request.path}")
@@ -142,14 +155,18 @@ class ModelStandIn:
         except Exception as error:
             self._script_error = self._script_error or error
             return _error_response(Fault.http(500, f"The script raised {error!r}"))
+        if self.geography:
+            message["usage"]["inference_geo"] = self.geography
         self.usage.add(message["usage"])
-        if reply.delay:
-            await asyncio.sleep(reply.delay)
-        if fault:
-            return await _break_stream(http, list(wire.events(message)), fault)
-        if request.body.get("stream"):
-            return web.Response(body=wire.encode(list(wire.events(message))), content_type="text/event-stream")
-        return web.json_response(wire.whole(message))
+        self.bill.add(message)
+        began = time.monotonic()
+        try:
+            return await _answer(http, request, reply, message, fault)
+        except asyncio.CancelledError:
+            self.hang_ups += 1
+            if self.stops_at_hang_up and (seconds := reply.delay + reply.pause):
+                self.bill.refund_output(message, share=max(0, 1 - (time.monotonic() - began) / seconds))
+            raise
 
     def _accept(self, request: Request) -> Prompt:
         body = request.body
@@ -184,6 +201,34 @@ class ModelStandIn:
 def _error_response(fault: Fault) -> web.Response:
     headers = {} if fault.retry_after is None else {"retry-after": f"{fault.retry_after:g}"}
     return web.json_response(fault.to_json(), status=fault.status, headers=headers)
+
+
+async def _answer(
+    http: web.Request, request: Request, reply: Reply, message: Json, fault: Fault | None
+) -> web.StreamResponse:
+    if reply.delay:
+        await asyncio.sleep(reply.delay)
+    if fault:
+        return await _break_stream(http, list(wire.events(message)), fault)
+    if not request.body.get("stream"):
+        return web.json_response(wire.whole(message))
+    if reply.pause:
+        return await _pause_stream(http, list(wire.events(message)), reply)
+    return web.Response(body=wire.encode(list(wire.events(message))), content_type="text/event-stream")
+
+
+async def _pause_stream(http: web.Request, stream: list[Json], reply: Reply) -> web.StreamResponse:
+    response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+    await response.prepare(http)
+    before = wire.unfinished(stream)
+    await response.write(wire.encode(before))
+    with suppress(TimeoutError):
+        async with asyncio.timeout(reply.pause):
+            while True:
+                await asyncio.sleep(reply.ping_seconds or math.inf)
+                await response.write(wire.encode([{"type": "ping"}]))
+    await response.write(wire.encode(stream[len(before) :]))
+    return response
 
 
 async def _break_stream(http: web.Request, stream: list[Json], fault: Fault) -> web.StreamResponse:

@@ -16,13 +16,18 @@ def message_for(reply: Reply, request: Request, prompt: Prompt, usage: Json, win
         {"id": f"toolu_{secrets.token_hex(12)}", **block} if block["type"] == "tool_use" else block
         for block in reply.blocks
     ]
-    tokens = max(1, sum(piece_of(block, "assistant").tokens for block in content))
-    stop_reason = reply.stop_reason
-    if not stop_reason and prompt.tokens + tokens > window:
+    size = max(1, sum(piece_of(block, "assistant").tokens for block in content))
+    max_tokens, stop_reason = request.body["max_tokens"], reply.stop_reason
+    tokens = reply.output_tokens
+    if tokens is None:
+        tokens = max_tokens if stop_reason == "max_tokens" else size
+    if tokens > max_tokens:
+        tokens, stop_reason = max_tokens, "max_tokens"
+    elif not stop_reason and prompt.tokens + size > window:
         stop_reason = "model_context_window_exceeded"
     elif not stop_reason:
         stop_reason = "tool_use" if any(block["type"] == "tool_use" for block in content) else "end_turn"
-    usage = usage | {"output_tokens": tokens if reply.output_tokens is None else reply.output_tokens}
+    usage = usage | {"output_tokens": tokens}
     if request.body.get("compaction"):
         # The API bills a summary only under `iterations`.
         zeros = {name: 0 for name in usage if name.endswith("_tokens")}
