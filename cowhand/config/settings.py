@@ -94,6 +94,8 @@ class Settings(BaseSettings):
     sandbox_disk_mb: PositiveInt = 20_000
     sandbox_idle_seconds: PositiveFloat = 900
     sandbox_env: dict[str, str] = {}
+    conda_channel: str = "conda-forge"
+    tool_cache: Path | None = None
     waiting_sandboxes: int = Field(4, ge=0)
     snapshots: PositiveInt = 50
     checkpoint_mb: PositiveInt = 50
