@@ -1,12 +1,18 @@
 import asyncio
 import base64
 import socket
+import ssl
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import pytest
+import trustme
 
 from worker.sandbox.egress import proxy as egress
-from worker.sandbox.egress.proxy import EgressProxy, Policy, Target, address_allowed, choose_upstream, host_allowed
+from worker.sandbox.egress.downloads import authority_certificate
+from worker.sandbox.egress.messages import Target
+from worker.sandbox.egress.policy import Policy, address_allowed, host_allowed
+from worker.sandbox.egress.proxy import EgressProxy
+from worker.sandbox.egress.routes import choose_upstream
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nhi"
 SETUP = Policy(any_public=True)
@@ -254,3 +260,79 @@ async def test_an_unresolved_internal_name_is_not_left_to_the_operators_proxy(wo
     assert (await world.ask(SETUP, f"GET http://{host}/", upstream=upstream)).startswith("HTTP/1.1 403")
     listed = Policy(any_public=True, private=[host])
     assert (await world.ask(listed, f"GET http://{host}/", upstream=upstream)).endswith("hi")
+
+
+@pytest.fixture
+async def download(world):
+    """Asks a package host through a tunnel, as a sandbox that trusts the worker's authority would."""
+    authority, site_tls, worker_tls = (
+        trustme.CA(),
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER),
+        ssl.create_default_context(),
+    )
+    authority.issue_cert("site.example").configure_cert(site_tls)
+    world.logged = []
+
+    async def answer(reader, writer):
+        world.requests.append((await reader.readuntil(b"\r\n\r\n")).decode())
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n" + b"x" * 3_000_000)
+        writer.close()
+
+    async def log(method, url):
+        world.logged.append(f"{method} {url}")
+
+    server = await asyncio.start_server(answer, "127.0.0.1", 0, ssl=site_tls)
+    world.cleanup.callback(server.close)
+    site = f"site.example:{server.sockets[0].getsockname()[1]}"
+    policy = Policy(private=["site.example"], downloads=[site])
+
+    async def download(request, is_site_trusted=True):
+        if is_site_trusted:
+            authority.configure_trust(worker_tls)
+        ours, theirs = socket.socketpair()
+        serving = asyncio.create_task(EgressProxy(lambda: policy, None, {}, worker_tls, on_download=log).serve(theirs))
+        reader, writer = await asyncio.open_connection(sock=ours)
+        writer.write(f"CONNECT {site} HTTP/1.1\r\nHost: {site}\r\n\r\n".encode())
+        await reader.readuntil(b"\r\n\r\n")
+        await writer.start_tls(
+            ssl.create_default_context(cadata=authority_certificate()), server_hostname="site.example"
+        )
+        writer.write(request.replace("\n", " HTTP/1.1\nHost: other.example\n", 1).replace("\n", "\r\n").encode())
+        answer = await reader.read()
+        writer.close()
+        await serving
+        return answer.decode()
+
+    return download
+
+
+async def test_a_download_is_logged_and_carries_only_known_headers(world, download):
+    answer = await download(f"GET /a.whl?v=1\nAccept: text/html\nCookie: data\nX-Data: data\nRange: {'data' * 99}\n\n")
+
+    assert answer.startswith("HTTP/1.1 200") and answer.count("x") >= 3_000_000
+    (sent,), (logged,) = world.requests, world.logged
+    assert sent.startswith("GET /a.whl?v=1 HTTP/1.1\r\nHost: site.example:") and "text/html" in sent
+    assert "data" not in sent and "other.example" not in sent
+    assert logged.startswith("GET https://site.example:") and logged.endswith("/a.whl?v=1")
+
+
+@pytest.mark.parametrize(
+    ("request_", "status"),
+    [
+        ("POST /\nContent-Length: 0\n\n", 403),
+        ("PUT /a\nContent-Length: 1\n\nx", 403),
+        ("CONNECT other.example:443\n\n", 403),
+        ("GET /\nContent-Length: 4\n\ndata", 403),
+        ("GET /\nTransfer-Encoding: chunked\n\n0\n\n", 403),
+        ("GET https://other.example/\n\n", 400),
+        (f"GET /{'a' * 2048}\n\n", 414),
+    ],
+)
+async def test_nothing_else_reaches_a_package_host(world, download, request_, status):
+    assert (await download(request_)).startswith(f"HTTP/1.1 {status}")
+    assert world.requests == world.logged == world.lookups == []
+
+
+async def test_the_worker_checks_a_package_hosts_certificate(world, download):
+    answer = await download("GET /\n\n", is_site_trusted=False)
+    assert answer.startswith("HTTP/1.1 502") and "COWHAND_CA_FILE" in answer and world.requests == []

@@ -1,8 +1,11 @@
 """One end of a proxied connection: HTTP events or raw bytes, a chunk at a time."""
 
 import asyncio
+import socket
+import ssl
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Self
 
 import h11
 
@@ -23,6 +26,20 @@ class Peer:
             self.writer.transport.set_write_buffer_limits(0)
         self.http = h11.Connection(role, max_incomplete_event_size=MAX_HEADER_BYTES)
         self.on_activity: Callable[[], None] = lambda: None
+
+    @classmethod
+    async def accept(cls, connection: socket.socket) -> Self:
+        """asyncio takes the server's part in TLS only for a stream that was handed to a callback."""
+        accepted: list[tuple[asyncio.StreamReader, asyncio.StreamWriter]] = []
+        reader = asyncio.StreamReader()
+        protocol = asyncio.StreamReaderProtocol(reader, lambda *streams: accepted.append(streams))
+        await asyncio.get_running_loop().connect_accepted_socket(lambda: protocol, connection)
+        return cls(accepted[0], h11.SERVER)
+
+    async def start_tls(self, context: ssl.SSLContext, server_name: str | None = None) -> None:
+        """HTTP starts afresh inside it."""
+        await self.writer.start_tls(context, server_hostname=server_name)
+        self.http = h11.Connection(self.http.our_role, max_incomplete_event_size=MAX_HEADER_BYTES)
 
     async def receive(self) -> object:
         while (event := self.http.next_event()) is h11.NEED_DATA:
@@ -48,6 +65,9 @@ class Peer:
 
     async def finish(self) -> None:
         """Closing with input unread would reset the connection, and could lose the answer."""
+        if not self.writer.can_write_eof():
+            self.writer.close()
+            return await self.writer.wait_closed()
         self.writer.write_eof()
         with suppress(TimeoutError):
             async with asyncio.timeout(LINGER_SECONDS):

@@ -25,6 +25,7 @@ class Policy:
     any_public: bool = False
     private: Collection[str] = ()
     advice: str = ASK_A_WRITER  # how a blocked host is opened
+    downloads: Collection[str] = ()  # hosts that may only be read from
 
 
 def host_allowed(policy: Policy, host: str, port: int) -> bool:
@@ -36,6 +37,10 @@ def host_allowed(policy: Policy, host: str, port: int) -> bool:
     if policy.any_public:
         return port in ALL_PORTS
     return any(_matches(pattern, host, port, WEB_PORTS) for pattern in policy.hosts)
+
+
+def may_download(policy: Policy, host: str, port: int) -> bool:
+    return host_allowed(Policy(policy.downloads), host, port)
 
 
 def address_allowed(policy: Policy, host: str, address: str | Address, port: int) -> bool:
