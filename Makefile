@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install -qq --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo up test bench lint pins sandbox
+.PHONY: demo up test test-slow bench lint pins sandbox
 
 demo: sandbox
 	@$(BIN)/cowhand demo $(ARGS)
@@ -12,6 +12,11 @@ up: sandbox
 
 test: .venv/has-dev
 	@scripts/test $(ARGS)
+
+test-slow: .venv/has-dev
+	@$(BIN)/python -m tests.fetch_tools --all
+	@tests/fetch-runners
+	@scripts/test -m slow --numprocesses=1 --timeout=1800 $(ARGS)
 
 bench: export PATH := $(CURDIR)/$(BIN):$(PATH)
 bench: .venv/has-dev sandbox | $(BIN)/uv

@@ -223,6 +223,8 @@ class SandboxStarted(Event, type="sandbox.started"):
     seconds: float
     env: dict[str, str]
     setup_failed: bool = False
+    untested: str | None = None  # why the repository's tests do not run here, if they do not
+    download_hosts: list[str] = []  # those that served packages to setup
     restored: int | None = None  # the position of the checkpoint
 
 
@@ -268,6 +270,13 @@ class CallApproved(Event, type="tool.call_approved"):
 
 class HostBlocked(Event, type="sandbox.host_blocked"):
     host: str
+
+
+class Downloaded(Step, type="sandbox.download"):
+    """Logged before the request is sent."""
+
+    method: str
+    url: str
 
 
 class WorkLeft(Event, type="sandbox.work_left"):

@@ -4,11 +4,13 @@ import base64
 import hashlib
 import json
 import tarfile
+import zipfile
 from contextlib import asynccontextmanager
 from pathlib import Path
 
 from aiohttp import web
 
+from tests.fetch_tools import CHANNEL
 from tests.services import missing
 
 CACHE = Path(__file__).parents[1] / ".cache" / "packages"
@@ -38,7 +40,7 @@ def npm_release(archive):
 
 
 class Index:
-    """Speaks enough of pip's protocol under /simple, and of npm's under /npm."""
+    """Speaks enough of pip's protocol under /simple, and of npm's under /npm. A conda channel is under /channel."""
 
     def __init__(self):
         self.requests = []
@@ -50,11 +52,25 @@ class Index:
         env = {"PIP_INDEX_URL": f"{self.url}/simple", "npm_config_registry": f"{self.url}/npm/"}
         env |= {"PIP_TRUSTED_HOST": INDEX_HOST} if self.url.startswith("http:") else {}
         env |= {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_NO_COMPILE": "0", "npm_config_update_notifier": "false"}
-        return {"sandbox_env": env, "private_hosts": [INDEX_HOST]}
+        return {"sandbox_env": env, "private_hosts": [INDEX_HOST], "conda_channel": f"{self.url}/channel"}
+
+    def publish(self, name, directory):
+        """A wheel whose one module says where it came from."""
+        info = f"{name}-1.0.dist-info"
+        path = self.files[f"{name}-1.0-py3-none-any.whl"] = directory / f"{name}-1.0-py3-none-any.whl"
+        with zipfile.ZipFile(path, "w") as wheel:
+            wheel.writestr(f"{name}.py", f"NAME = '{name} from the index'")
+            wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")
+            wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+            wheel.writestr(f"{info}/RECORD", "")
 
     async def answer(self, request):
         self.requests.append(request.path)
         kind, _, name = request.path.strip("/").partition("/")
+        if kind == "channel":
+            if not (CHANNEL / "pins").exists():
+                missing("What tests/fetch_tools.py fetches")
+            return web.FileResponse(CHANNEL / name)
         if kind == "files":
             return web.Response(body=self.files[name].read_bytes())
         found = [each for each in self.files if each.startswith(f"{name}-")]

@@ -21,6 +21,13 @@ env: {PYTHON: 3.10, COLOUR: no, MODE: 010, EMPTY: , Mixed_Case: null}
 network: [API.example.com, "*.example.org:8443", "https://files.example.com/simple/"]
 repositories: acme/gadgets
 protected_paths: [./deploy/]
+tools: [jq, Python = 3.12, "go >= 1.22, <2", node@22]
+services: [redis, {image: "postgres:16", port: 5433, env: {POSTGRES_USER: shop, POSTGRES_PASSWORD: }}]
+extra_setup: pip install rich
+build: make ext
+test: pytest -x
+path: [$HOME/bin]
+downloads: false
 model: some-model
 effort: high
 budget: $2.50
@@ -156,6 +163,28 @@ def test_host_patterns_are_normalised(text, pattern):
 def test_other_text_is_no_host_pattern(text):
     with pytest.raises(ValueError, match="expected a host"):
         valid_host_pattern(text)
+
+
+def test_tools_and_services_are_read_as_people_write_them():
+    config = parse(EVERY_KEY)
+    assert config.tools == ["jq", "python 3.12", "go >=1.22,<2", "node 22"]
+    assert [(each.image, each.port) for each in config.services] == [("redis", None), ("postgres:16", 5433)]
+    assert config.services[1].env == {"POSTGRES_USER": "shop", "POSTGRES_PASSWORD": ""}
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        ("tools: other-channel::jq", "expected a conda-forge package"),
+        ("tools: https://example.com/a.conda", "expected a conda-forge package"),
+        ("services: kafka", "expected one of postgres, mysql, redis, mongo"),
+        ("services:\n- image: redis\n  prot: 7000", 'line 3: unknown key "prot". Did you mean "port"?'),
+        ("services: [{image: redis, port: high}]", "expected a number"),
+    ],
+)
+def test_a_bad_tool_or_service_is_explained(text, problem):
+    with pytest.raises(ConfigError, match=re.escape(problem)):
+        parse(text)
 
 
 def test_the_schema_is_current():

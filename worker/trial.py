@@ -1,6 +1,8 @@
 """Tries a configuration in a real sandbox, with no model."""
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
 
 import anthropic
 
@@ -12,50 +14,69 @@ from cowhand.store.log import Log
 from worker.app import choose_provider
 from worker.gateway import Gateway
 from worker.models.model import Model
+from worker.proof.clean import clean_sandbox
 from worker.proof.verify import run_checks
 from worker.runtime import Runtime
 from worker.sandbox.fleet import Fleet
 from worker.session import LeasedSession
-from worker.workspace.boot import boot, start_services
-from worker.workspace.recipe import recipe_for
+from worker.workspace.boot import NO_TESTS
+from worker.workspace.recipe import plan_for
 
 LEASE_SECONDS = 86400
 
 
-async def try_config(
-    settings: Settings, log: Log, gateway_url: str, session_id: str, say: Callable[[str], None]
-) -> bool:
-    fleet, gateway = (
-        Fleet(await choose_provider(settings, log.database), log.database, settings),
-        Gateway([gateway_url]),
-    )
+@dataclass(frozen=True)
+class Trial:
+    works: bool
+    untested: str | None = None
+
+
+@asynccontextmanager
+async def without_a_model(
+    settings: Settings, log: Log, gateway_url: str, session_id: str
+) -> AsyncIterator[LeasedSession]:
+    """Holds a session of a deployment that is about to be thrown away, sandboxes and all."""
+    fleet = Fleet(await choose_provider(settings, log.database), log.database, settings)
+    gateway = Gateway([gateway_url])
     await log.emit_event(session_id, e.SystemMessage(text="check"))
     lease = await log.database.write(lambda c: leases.claim(c, session_id, session_id, LEASE_SECONDS, 1))
     assert lease
     async with gateway.http, anthropic.AsyncAnthropic(api_key="unused") as client:
         runtime = Runtime(settings, log, Model(client), gateway, fleet)
         try:
-            return await _try(LeasedSession(runtime, lease, await log.get_session(session_id)), say)
-        except Failure as failure:
-            say(str(failure))
-            return False
+            yield LeasedSession(runtime, lease, await log.get_session(session_id))
         finally:
             await fleet.clear()
 
 
-async def _try(session: LeasedSession, say: Callable[[str], None]) -> bool:
-    fleet = session.runtime.fleet
-    recipe = await recipe_for(session, fleet.has_images)
-    say(f"sandbox: {recipe.image if fleet.has_images else 'bubblewrap, with the tools of this machine'}")
-    for command in recipe.setup:
-        say(f"setup: {command}")
-    booted = await boot(session, fleet)
+async def try_config(session: LeasedSession, say: Callable[[str], None]) -> Trial:
     try:
-        has_started = await start_services(booted)
+        return await _try(session, say)
+    except Failure as failure:
+        say(str(failure))
+        return Trial(works=False)
+
+
+async def _try(session: LeasedSession, say: Callable[[str], None]) -> Trial:
+    plan = await plan_for(session)
+    say(f"sandbox: {plan.image if session.runtime.fleet.has_images else 'bubblewrap'}")
+    say(f"This recipe can be committed as .github/cowhand.yml, whole or in part:\n---\n{plan.recipe.as_yaml()}...")
+    async with clean_sandbox(session, None) as booted:
         checks, failures = await run_checks(booted.sandbox)
-    finally:
-        await booted.sandbox.link.close()
+    if tools := [f"{name} {version}".strip() for name, version in booted.record.tools.items()]:
+        say(f"tools: {', '.join(tools)}")
+    for note in [*booted.plan.notes, *booted.record.notes, *booted.problems]:
+        say(note)
+    for verdict in booted.verdicts:
+        say(
+            f"tests do not run: {verdict.command}\n{verdict.output}"
+            if verdict.cause
+            else f"tests run: {verdict.command}"
+        )
     blocked = [f"blocked: {host} is not in `network`" for host in session.state.blocked_hosts]
-    for line in [*booted.notes, *(f"verify {each.outcome}: {each.name}" for each in checks), *failures, *blocked]:
+    for line in [*(f"verify {each.outcome}: {each.name}" for each in checks), *failures, *blocked]:
         say(line)
-    return has_started and not booted.setup_failed and not failures
+    if booted.untested:
+        say(f"Untested: {booted.untested}.")
+    has_failed = booted.setup_failed or booted.problems or failures or any(each.cause for each in booted.verdicts)
+    return Trial(works=not has_failed and booted.untested in (None, NO_TESTS), untested=booted.untested)

@@ -31,11 +31,13 @@ async def run(task: str | None, address: str | None, resume: str | None, budget:
 @click.option("--repo", "directory", default=".", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @asynchronous
 async def check(directory: Path) -> None:
-    """Try the work tree's .github/cowhand.yml in a real sandbox: setup, start and verify.
+    """Try the work tree's .github/cowhand.yml in a real sandbox: setup, start, the tests and verify.
+
+    It prints the recipe, as YAML that can be committed.
 
     The code is that of the last commit. No model is asked, and no key is needed.
     """
-    from cowhand.cli.plain import check_config
+    from cowhand.cli.check import check_config
 
     await check_config(directory)
 

@@ -4,30 +4,25 @@ import asyncio
 import getpass
 import logging
 import re
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 import click
 
 from bot.plain_remote import configure, open_remote, start_session
-from bot.repository_files import CONFIG_NAMES
 from bot.runtime import Bot
 from bot.service import open_gateway
 from cowhand import events as e
 from cowhand.cli.display import show
 from cowhand.cli.support import find_session, open_log
-from cowhand.config.file import parse_config
-from cowhand.config.repository import Config
 from cowhand.config.settings import load_settings
 from cowhand.errors import Misconfigured
 from cowhand.prompts import prompt
-from cowhand.session.timeline import one_line, printable
+from cowhand.session.timeline import one_line
 from cowhand.store.log import Log, Session, new_session_id
 from cowhand.telemetry import configure_logging
 from worker.app import open_worker
 from worker.sandbox.fleet import Fleet
-from worker.trial import try_config
 
 STOP_SECONDS = 10
 INTERRUPTED = 130
@@ -45,7 +40,7 @@ async def run_task(task: str | None, address: str | None, resume: str | None, bu
             session_id = earlier.id
             await _reopen(bot, earlier, address)
         else:
-            session_id, repository = new_session_id(), await open_remote(bot, address or str(_top_level(Path.cwd())))
+            session_id, repository = new_session_id(), await open_remote(bot, address or str(top_level(Path.cwd())))
         async with (
             open_gateway(bot, "127.0.0.1", 0) as gateway,
             open_worker(settings, log, [gateway], session_id) as worker,
@@ -64,7 +59,7 @@ async def run_task(task: str | None, address: str | None, resume: str | None, bu
     raise click.exceptions.Exit(code)
 
 
-def _top_level(directory: Path) -> Path:
+def top_level(directory: Path) -> Path:
     directory = directory.resolve()
     return next((each for each in (directory, *directory.parents) if (each / ".git").exists()), directory)
 
@@ -136,22 +131,3 @@ async def _sum_up(log: Log, session_id: str) -> None:
         click.secho("\nNothing was pushed.", bold=True)
     more = " --budget N" if state.stop_reason == "budget_reached" else ' "<request>"' * (state.status == "idle")
     click.echo(f"${session.cost:.2f} of ${state.budget:g}. To go on: cowhand run --resume {session_id}{more}")
-
-
-async def check_config(directory: Path) -> None:
-    configure_logging(logging.ERROR)
-    directory = _top_level(directory)
-    files = {f".github/{path.name.lower()}": path for path in directory.glob(".github/*")}
-    path = next((files[name] for name in CONFIG_NAMES if name in files), None)
-    config = parse_config(path.read_bytes(), str(path)) if path else Config()
-    click.echo(f"{path} is valid." if path else "There is no .github/cowhand.yml, so everything is inferred.")
-    with tempfile.TemporaryDirectory() as home:
-        settings = load_settings(home=home, database_url=None, redis_url=None, waiting_sandboxes=0)
-        async with open_log(settings) as log:
-            bot, session_id = Bot(settings, log, None), new_session_id()
-            await start_session(bot, session_id, await open_remote(bot, str(directory)), "check", config)
-            async with open_gateway(bot, "127.0.0.1", 0) as gateway:
-                works = await try_config(settings, log, gateway, session_id, lambda line: click.echo(printable(line)))
-    if not works:
-        raise click.ClickException("This configuration does not work yet.")
-    click.echo("This configuration works.")

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from typing import Any
 
 import yaml
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from cowhand.config.repository import Config, ConfigError, Task
+from cowhand.config.repository import Config, ConfigError, Service, Task
 
 MAX_BYTES = 64 * 1024
 MAX_DEPTH = 10
@@ -28,9 +28,12 @@ EXPECTED = {
     "bool_parsing": "expected true or false",
     "float_type": "expected dollars, such as 5 or 2.50",
     "float_parsing": "expected dollars, such as 5 or 2.50",
+    "int_parsing": "expected a number",
     "string_too_short": "cannot be empty",
     "missing": "is missing",
 }
+
+LISTS_OF_MAPPINGS: dict[str | int, type[BaseModel]] = {"schedule": Task, "services": Service}
 
 Path = tuple[str | int, ...]
 
@@ -126,11 +129,11 @@ class _Reader:
             return [self.read(item, (*path, index), depth + 1) for index, item in enumerate(items)]
         if re.search("[\0\ud800-\udfff]", node.value):
             raise _Refused(problem=BAD_ESCAPE, problem_mark=node.start_mark)
-        is_variable = len(path) == 2 and path[0] == "env"
+        is_variable = path[-2:-1] == ("env",)
         return None if node.tag == NULL and not is_variable else node.value
 
     def _read_mapping(self, node: yaml.MappingNode, path: Path, depth: int) -> dict[str, Any]:
-        has_our_keys = not path or path[0] == "schedule"
+        our_keys = _keys_at(path)
         merged: dict[str, Any] = {}
         values: dict[str, Any] = {}
         lines: dict[str, int] = {}
@@ -142,14 +145,13 @@ class _Reader:
             if not isinstance(key_node, yaml.ScalarNode):
                 raise _Refused(problem='put quotes around text with "{" or "[".', problem_mark=node.start_mark)
             self._count(key_node, depth)
-            key = re.sub("[- ]", "_", key_node.value.lower()) if has_our_keys else key_node.value
+            key = re.sub("[- ]", "_", key_node.value.lower()) if our_keys else key_node.value
             if key in lines:
                 self.problems.append((line, f'"{key}" is already set on line {lines[key]}.'))
                 continue
             lines[key] = self.lines[*path, key] = line
             values[key] = self.read(value_node, (*path, key), depth + 1)
-        unset = (Task if path else Config).model_fields if has_our_keys else {}
-        return merged | {key: value for key, value in values.items() if value is not None or key not in unset}
+        return merged | {key: value for key, value in values.items() if value is not None or key not in our_keys}
 
     def _count(self, node: yaml.Node, depth: int) -> None:
         self.values_left -= 1
@@ -157,6 +159,15 @@ class _Reader:
         if self.values_left < 0 or self.text_left < 0 or depth > MAX_DEPTH:
             problem = "too large or too deep, counting what its aliases stand for."
             raise _Refused(problem=problem, problem_mark=node.start_mark)
+
+
+def _keys_at(path: Path) -> list[str]:
+    """The keys that we define for the mapping there. None, where its keys are the repository's own names."""
+    if not path:
+        return list(Config.model_fields)
+    if len(path) <= 2 and path[0] in LISTS_OF_MAPPINGS:
+        return list(LISTS_OF_MAPPINGS[path[0]].model_fields)
+    return []
 
 
 def _explain_syntax(error: yaml.MarkedYAMLError) -> tuple[int, str]:
@@ -179,7 +190,7 @@ def _explain_value(error: ErrorDetails) -> str:
     if not path:
         return 'expected "key: value" lines, such as "setup: make install".'
     if error["type"] == "extra_forbidden":
-        return _explain_unknown_key(str(path[-1]), (Task if len(path) > 1 else Config).model_fields)
+        return _explain_unknown_key(str(path[-1]), _keys_at(path[:-1]))
     key = ".".join(part for part in path if isinstance(part, str) and part != "[key]")
     problem = EXPECTED.get(error["type"]) or error["msg"].removeprefix("Value error, ")
     problem = problem.replace("Input should be", "expected")

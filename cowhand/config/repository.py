@@ -1,4 +1,4 @@
-"""What a repository may set in .github/cowhand.yml. config_file.py reads the file."""
+"""What a repository may set in .github/cowhand.yml. file.py reads the file."""
 
 import ipaddress
 import re
@@ -16,6 +16,15 @@ HOST_NAME = re.compile(r"([a-z0-9_][a-z0-9_-]{0,62}\.)*[a-z0-9_][a-z0-9_-]{0,62}
 # Resolvers read a name that ends in a number as an address: 127.1, 0x7f000001, 0177.0.0.1.
 ENDS_IN_NUMBER = re.compile(r"(^|\.)(\d+|0x[0-9a-f]*)$")
 NOT_IN_A_REF = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|^[-/]|(^|/)\.|\.lock/")
+VERSION_BOUND = r"(?:[<>]=?|[=!]=)?\d+(?:\.\d+)*(?:\.\*)?"
+TOOL = re.compile(rf"([a-z0-9_][a-z0-9_.+-]*)(?:(?:[ =@:]|(?=[<>=!]))({VERSION_BOUND}(?:[,|]{VERSION_BOUND})*))?")
+# Each service, with the names of the images that stand for it.
+SERVICE_IMAGES = {
+    "postgres": ("postgres", "postgresql", "postgis", "pgvector"),
+    "mysql": ("mysql", "mysql-server", "mariadb"),
+    "redis": ("redis", "valkey"),
+    "mongo": ("mongo", "mongodb"),
+}
 
 
 class ConfigError(Misconfigured):
@@ -83,6 +92,33 @@ def _valid_variable(text: str) -> str:
     return text
 
 
+def split_tool(text: str) -> tuple[str, str]:
+    """A package's name and the versions that will do, which are "" if any will."""
+    tidy = re.sub(r"(?<=[<>=,|]) +| +(?=[<>=!,|])", "", " ".join(text.lower().split()))
+    if len(tidy) > 200 or not (match := TOOL.fullmatch(tidy)):
+        raise ValueError('expected a conda-forge package, such as "jq", "python 3.12" or "go >=1.22"')
+    return match[1], match[2] or ""
+
+
+def _valid_tool(text: str) -> str:
+    return " ".join(split_tool(text)).strip()
+
+
+def image_name(image: str) -> str:
+    """Without its registry, owner and tag."""
+    return image.lower().partition("@")[0].rpartition("/")[2].partition(":")[0]
+
+
+def service_of(image: str) -> str | None:
+    return next((service for service, names in SERVICE_IMAGES.items() if image_name(image) in names), None)
+
+
+def _valid_service_image(text: str) -> str:
+    if not service_of(text):
+        raise ValueError(f'expected one of {", ".join(SERVICE_IMAGES)}, as in "postgres:16". Put others under `start`')
+    return text.lower()
+
+
 def _valid_protected_path(text: str) -> str:
     if text.startswith("!"):
         raise ValueError('a pattern cannot start with "!", since protection is only ever added')
@@ -102,6 +138,10 @@ def _valid_cron(text: str) -> str:
 
 def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
+
+
+def _image_alone(value: Any) -> Any:
+    return {"image": value} if isinstance(value, str) else value
 
 
 def _dollars(value: Any) -> Any:
@@ -128,6 +168,7 @@ Variables = Annotated[
     dict[Annotated[str, AfterValidator(_valid_variable)], str],
     BeforeValidator(lambda value: value, json_schema_input_type=dict[str, str | float | bool | None]),
 ]
+Tools = Annotated[list[Annotated[str, AfterValidator(_valid_tool)]], OneOrMore]
 Effort = Annotated[Literal["low", "medium", "high", "xhigh", "max"], BeforeValidator(_lower_case)]
 Dollars = Annotated[
     float,
@@ -154,6 +195,22 @@ class Task(BaseModel):
     title: str | None = Field(None, description="The title of the issue that the task opens.")
 
 
+class Service(BaseModel):
+    """A database that runs in the sandbox, on 127.0.0.1."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    image: Annotated[str, AfterValidator(_valid_service_image)] = Field(description='Such as "postgres:16".')
+    port: int | None = Field(None, ge=1024, le=65535, description="Left out, the usual one.")
+    env: Variables = Field({}, description="The image's own variables, such as POSTGRES_USER.")
+
+
+Services = Annotated[
+    list[Annotated[Service, BeforeValidator(_image_alone)]],
+    BeforeValidator(_listed, json_schema_input_type=list[Service | str] | str),
+]
+
+
 class Config(BaseModel):
     """Cowhand's settings for a repository. Every key is optional."""
 
@@ -163,9 +220,16 @@ class Config(BaseModel):
     setup: Texts | None = Field(
         None, description="Commands that install dependencies. Left out, they are inferred; [] runs none."
     )
+    extra_setup: Texts = Field([], description="Commands to run after `setup`, be it inferred or not.")
+    tools: Tools = Field([], description='Packages from conda-forge, beside those inferred: "jq", "python 3.12".')
+    services: Services = Field([], description='Databases to run, beside those inferred: "postgres:16", "redis".')
+    build: Texts = Field([], description="Commands that compile what the tests load. They run again on changed code.")
     start: Texts = Field([], description="Commands that start services, each time a sandbox boots.")
+    test: Texts | None = Field(None, description="Commands that run the tests. Left out, they are inferred.")
     verify: Texts = Field([], description="Commands that Cowhand runs on the pushed commit, and reports.")
     env: Variables = Field({}, description="Environment variables in the sandbox. Never put a secret here.")
+    path: Texts = Field([], description="Directories to put first on PATH: in the repository, or under $HOME/.")
+    downloads: bool = Field(True, description="Let the agent download from the hosts that served packages to setup.")
     network: Hosts = Field(
         [], description="Hosts that the agent may reach: example.com, *.example.com or example.com:8443."
     )

@@ -54,7 +54,7 @@ async def test_an_unlisted_host_is_named_and_a_writer_opens_it_for_one_session(s
         return web.Response(text="welcome")
 
     async with serve(answer) as listed, serve(answer) as unlisted:
-        config = f"network: {listed}\nsetup: curl -fsS {unlisted}/setup"
+        config = f"network: {listed}\nsetup: curl -fsS -d ping {unlisted}/setup"
         world = await start(files=FILES | {".github/cowhand.yml": config}, private_hosts=[INDEX_HOST])
         steps = bash(f"curl -sS {listed}/listed"), bash(f"curl -sS {unlisted}/unlisted")
         issue = await world.work(*steps)

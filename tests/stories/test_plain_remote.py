@@ -110,3 +110,21 @@ async def test_check_tries_the_uncommitted_configuration_in_a_sandbox(world, tmp
     write_files(shop, {".github/cowhand.yml": "verify: grep 41 app.py"})
     code, output = await world.cli("check", "--repo", shop)
     assert code == 0 and "This configuration works." in output
+
+
+async def test_check_prints_a_recipe_that_can_be_committed_and_works_only_if_the_tests_run(world, tmp_path):
+    test = "import unittest, app\nclass T(unittest.TestCase):\n    def test_it(self): assert app.answer() == 42\n"
+    shop = await local_repository(tmp_path / "shop", FILES | {"test_app.py": test})
+
+    code, output = await world.cli("check", cwd=shop)
+    assert code == 0 and "tests run: python3 -m unittest discover" in output and "This configuration works." in output
+
+    recipe = re.search(r"^---\n(.*)^\.\.\.$", output, re.DOTALL | re.MULTILINE)[1]
+    write_files(shop, {".github/cowhand.yml": recipe, "app.py": "import lacking"})
+    await git(shop, "commit", "-qam", "Break the import")
+    code, output = await world.cli("check", cwd=shop)
+    assert code == 1 and "is valid" in output and "This configuration works" not in output
+    assert re.search("^Untested: .*No module named 'lacking'", output, re.MULTILINE)
+
+    code, output = await world.cli("check", cwd=await local_repository(tmp_path / "bare", FILES))
+    assert code == 0 and "Untested: no tests were found" in output and "This configuration works" not in output

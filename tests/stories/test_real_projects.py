@@ -78,11 +78,11 @@ async def test_a_node_project_is_set_up_once_for_each_lockfile(start, index, tmp
         return started.source, len(index.requests) > before, result
 
     source, has_installed, result = await session()
-    assert (source, has_installed) == ("image", True) and "uses the host's tools" in result
+    assert (source, has_installed) == ("image", True) and "Tools: nodejs" in result
 
     await world.push("main", {"NEWS": "Nothing."}, message="Later")
     source, has_installed, result = await session()
-    assert (source, has_installed) == ("snapshot", False) and "Later" in result
+    assert source != "image" and not has_installed and "Later" in result
 
     if stack := getattr(world.cowhand, "stack", None):
         await until(lambda: stack.worker.runtime.fleet._waiting)

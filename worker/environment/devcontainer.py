@@ -6,34 +6,44 @@ from typing import Any
 
 import json5
 
-from worker.environment.project import Project, lookup
+from worker.environment import versions
+from worker.environment.catalogue import KNOWN, package_named
+from worker.environment.recipe import Recipe, at_best
+from worker.environment.tree import Tree, lookup
 
+DEVCONTAINER = re.compile(r"\.devcontainer\.json|\.devcontainer/([^/]+/)?devcontainer\.json")
 COMMANDS = ("onCreateCommand", "updateContentCommand", "postCreateCommand")
-NEEDS_A_BUILD = ("build", "dockerFile", "dockerComposeFile", "features")
+NEEDS_A_BUILD = ("build", "dockerFile", "dockerComposeFile")
 MAX_CHARACTERS = 32_000  # The parser is slow.
 
 
-def plan_devcontainer(project: Project, name: str) -> None:
-    """Leaves the plan's image empty if the file cannot be honoured."""
-    plan = project.plan
-    settings = project.manifest(name, lambda text: json5.loads(text[:MAX_CHARACTERS]))
-    image = lookup(settings, str, "image")
+def read_devcontainer(tree: Tree, recipe: Recipe) -> list[str]:
+    """Returns its commands. They may fail, since the manifests are installed in any case."""
+    found = filter(DEVCONTAINER.fullmatch, tree.paths)
+    path = min(found, key=lambda path: (max(path.count("/"), 1), "/" not in path, path), default="")
+    if not (settings := tree.parse(path, _load)):
+        return []
     if unsupported := [key for key in NEEDS_A_BUILD if settings.get(key)]:
-        plan.notes.append(f'{name} is not used, because "{unsupported[0]}" needs an image to be built.')
-    elif not re.fullmatch(r"\w[\w./:@-]*", image, re.ASCII):
-        plan.notes.append(f"{name} is not used, because it names no usable image.")
-    elif not project.has_images:
-        plan.notes.append(f"{name} is not used, because this sandbox cannot run its image.")
-    else:
-        plan.image = image
-        plan.setup = [command for key in COMMANDS for command in _commands(settings.get(key))]
-        plan.notes.append(f"{name} gives the image{' and the setup commands' if plan.setup else ''}.")
-        for key, value in lookup(settings, dict, "containerEnv").items():
-            is_plain = isinstance(value, str) and "${" not in value and "\0" not in value
-            if is_plain and re.fullmatch(r"[A-Za-z_]\w*", key, re.ASCII):
-                plan.env[key] = value
-            else:
-                plan.notes.append(f"containerEnv's {key} is not set, because it is not plain text.")
+        recipe.notes.append(f'{path} is not used, because "{unsupported[0]}" needs an image to be built.')
+        return []
+    recipe.sources.append(path)
+    if re.fullmatch(r"\w[\w./:@-]*", image := lookup(settings, str, "image"), re.ASCII):
+        recipe.image = image
+    for feature, options in lookup(settings, dict, "features").items():
+        tool = package_named(feature.rpartition("/")[2].partition(":")[0])
+        if tool in KNOWN:
+            recipe.need(tool, versions.from_pin(tool, lookup(options, str, "version")))
+    for key, value in lookup(settings, dict, "containerEnv").items():
+        is_plain = isinstance(value, str) and "${" not in value and "\0" not in value
+        if is_plain and re.fullmatch(r"[A-Za-z_]\w*", key, re.ASCII):
+            recipe.env.setdefault(key, value)
+        else:
+            recipe.notes.append(f"containerEnv's {key} is not set, because it is not plain text.")
+    return [at_best(command) for key in COMMANDS for command in _commands(settings.get(key))]
+
+
+def _load(text: str) -> Any:
+    return json5.loads(text[:MAX_CHARACTERS])
 
 
 def _commands(value: Any) -> list[str]:

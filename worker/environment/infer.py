@@ -1,153 +1,138 @@
-"""Infers a sandbox's image and setup from the files on a repository's default branch."""
+"""A repository's files and its configuration in, a recipe out. Nothing here runs anything."""
 
-import hashlib
-import json
-import posixpath
-import re
-from collections import Counter
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
-
-from worker.environment.devcontainer import plan_devcontainer
-from worker.environment.go import plan_go
-from worker.environment.node import plan_node
-from worker.environment.project import Plan, Project
-from worker.environment.python import REQUIREMENTS, plan_python
-from worker.environment.rust import plan_rust
+from cowhand.config.repository import Config, split_tool
+from worker.environment import jobs as in_job
+from worker.environment import versions
+from worker.environment.catalogue import package_named
+from worker.environment.devcontainer import read_devcontainer
+from worker.environment.discovery import Found, find_projects
+from worker.environment.project import Project, managed_tools
+from worker.environment.recipe import Recipe, in_directory
+from worker.environment.scripts import make_targets
+from worker.environment.services import read_services
+from worker.environment.suites import suite_for
+from worker.environment.tree import Tree
+from worker.environment.workflows import Job, read_jobs
 
 DEFAULT_IMAGE = "python:3.12-bookworm"
-MAX_PROJECTS = 6
-DEVCONTAINER = re.compile(r"\.devcontainer\.json|\.devcontainer/([^/]+/)?devcontainer\.json")
-NOT_A_PROJECT = re.compile(
-    r"\..*|docs?|examples?|samples?|tests?|testdata|fixtures|bench(marks?|es)?|vendor|third_party|node_modules"
-)
-VERSION_FILES = (".python-version", ".nvmrc", ".node-version")
-AFFECTS_SETUP = re.compile(
-    r"""(^|/)(
-      pyproject\.toml | setup\.(py|cfg) | (uv|poetry)\.(lock|toml) | \.python-version
-    | package(-lock)?\.json | npm-shrinkwrap\.json | pnpm-(lock|workspace)\.yaml | \.pnpmfile\.cjs
-    | yarn\.lock | \.yarnrc(\.yml)? | \.npmrc | \.nvmrc | \.node-version | patches/[^/]+\.patch
-    | go\.(mod|sum|work|work\.sum) | Cargo\.(toml|lock) | rust-toolchain(\.toml)? | \.cargo/config(\.toml)?
-    | \.gitmodules | \.devcontainer\.json | \.devcontainer/.+
-    )$ | (requirements|constraints)[^/]*(/[^/]+)?\.(txt|in)$""",
-    re.VERBOSE,
-)
+MAX_PROJECTS = 8
+# A project's own reader installs these, in the version that suits its lockfile.
+INSTALLERS = ("uv", "poetry", "pdm", "pipenv", "pnpm", "yarn", "bundler", "composer")
 
 
-@dataclass(frozen=True)
-class Environment:
-    """A leading "$HOME/" in path, env and agent_env stands for the sandbox's home directory."""
-
-    image: str
-    setup: list[str]
-    env: dict[str, str]
-    path: list[str]
-    lock_digest: str
-    notes: list[str]
-    agent_env: dict[str, str] = field(default_factory=dict)  # Added to env once setup is over.
-
-
-@dataclass(frozen=True)
-class Language:
-    name: str
-    program: str
-    manifests: str
-    extensions: tuple[str, ...]
-    reads: tuple[str, ...]
-    plan: Callable[[Project], None]
-
-
-LANGUAGES = (
-    Language(
-        "Python",
-        "python3",
-        rf"pyproject\.toml|setup\.py|{REQUIREMENTS.pattern}",
-        ("py",),
-        ("pyproject.toml",),
-        plan_python,
-    ),
-    Language(
-        "Node",
-        "npm",
-        r"package\.json",
-        ("js", "jsx", "mjs", "cjs", "ts", "tsx", "vue", "svelte"),
-        ("package.json", "pnpm-lock.yaml", "yarn.lock", ".yarnrc.yml"),
-        plan_node,
-    ),
-    Language("Go", "go", r"go\.(mod|work)", ("go",), ("go.mod", "go.work"), plan_go),
-    Language("Rust", "cargo", r"Cargo\.toml", ("rs",), (), plan_rust),
-)
+def recipe_of(tree: Tree, config: Config) -> Recipe:
+    """What is inferred, under what the configuration says."""
+    inferred = _infer(tree, installs=config.setup is None)
+    recipe = stated_recipe(tree, config)
+    recipe.image = config.image or inferred.image
+    recipe.sources += inferred.sources
+    recipe.notes = inferred.notes
+    if config.image is None:
+        recipe.tools = inferred.tools | recipe.tools
+    elif config.setup is None:  # the image's own version of a tool is the one that is meant
+        recipe.tools = dict.fromkeys(inferred.tools, "") | recipe.tools
+    # `start` may bring up the same service on the same port.
+    for service in [] if config.start else inferred.services:
+        recipe.serve(service)
+    recipe.env = inferred.env | recipe.env
+    recipe.path = list(dict.fromkeys(recipe.path + inferred.path))
+    if config.setup is None:
+        recipe.setup = inferred.setup + recipe.setup
+        recipe.build = recipe.build or inferred.build
+        recipe.start = recipe.start or inferred.start
+    if config.test is None:
+        verifying = [suite for command in config.verify if (suite := suite_for(tree, command)).runner]
+        is_all_stated = config.setup is not None and config.verify
+        recipe.suites = verifying if verifying or is_all_stated else inferred.suites
+    return recipe
 
 
-def files_to_read(paths: Collection[str]) -> list[str]:
-    wanted = {*VERSION_FILES, _find_devcontainer(paths)}
-    for language, directory in _find_projects(paths)[:MAX_PROJECTS]:
-        wanted |= {posixpath.join(directory, name) for name in (*language.reads, *VERSION_FILES)}
-    return sorted(wanted.intersection(paths))
-
-
-def infer(blobs: Mapping[str, str], contents: Mapping[str, bytes], has_images: bool = True) -> Environment:
-    root = Project("", blobs, contents, has_images)
-    plan = root.plan
-    if devcontainer := _find_devcontainer(blobs):
-        plan_devcontainer(root, devcontainer)
-    if not plan.setup:
-        _plan_projects(plan, blobs, contents, has_images)
-    if not has_images:
-        plan.notes.append("This sandbox has no image: it uses the host's tools, whose versions may differ.")
-    locks = sorted(item for item in blobs.items() if AFFECTS_SETUP.search(item[0]))
-    return Environment(
-        image=plan.image or DEFAULT_IMAGE,
-        setup=plan.setup,
-        env=plan.env,
-        agent_env=plan.agent_env,
-        path=list(dict.fromkeys(plan.path)),
-        lock_digest=hashlib.sha256(json.dumps(locks).encode()).hexdigest(),
-        notes=[" ".join(note.split())[:300] for note in dict.fromkeys(plan.notes)],
+def stated_recipe(tree: Tree, config: Config) -> Recipe:
+    """What the configuration says and no more. This is the way back from `Recipe.as_yaml`."""
+    recipe = Recipe(
+        image=config.image,
+        tools={package_named(name): version for name, version in map(split_tool, config.tools)},
+        services=list(config.services),
+        env=dict(config.env),
+        path=list(config.path),
+        setup=[*(config.setup or []), *config.extra_setup],
+        build=list(config.build),
+        start=list(config.start),
+        suites=[suite_for(tree, command) for command in config.test or []],
     )
+    recipe.sources = [] if recipe == Recipe() else ["the configuration"]
+    return recipe
 
 
-def _plan_projects(plan: Plan, paths: Collection[str], contents: Mapping[str, bytes], has_images: bool) -> None:
-    projects = _find_projects(paths)
-    picks_image = has_images and not plan.image
-    if not projects:
-        plan.notes.append("No known manifest was found, so no dependencies are installed.")
+def _infer(tree: Tree, installs: bool) -> Recipe:
+    recipe = Recipe()
+    jobs = read_jobs(tree)
+    projects = find_projects(tree, jobs)
     if len(projects) > MAX_PROJECTS:
-        plan.notes.append(f"Only {MAX_PROJECTS} of the {len(projects)} projects are considered for setup.")
-    for language, directory in projects[:MAX_PROJECTS]:
-        project = Project(directory, paths, contents, picks_image)
-        title, is_main = f"The {language.name} project in {project.place}", language is projects[0][0]
-        if picks_image and not is_main:
-            plan.notes.append(f"{title} is not set up: {plan.image} lacks its tools.")
-            continue
-        language.plan(project)
-        own = project.plan
-        if not is_main:
-            own.setup = [f"command -v {language.program} >/dev/null || exit 0; {each}" for each in own.setup]
-            own.notes.append(f"{title} is set up only if the sandbox has {language.program}.")
-        plan.image = plan.image or own.image
-        if picks_image and own.image != plan.image:
-            own.notes.append(f"{title} would suit {own.image}, but runs on {plan.image}.")
-        plan.setup += [command for command in own.setup if command not in plan.setup]
-        plan.env, plan.agent_env = own.env | plan.env, own.agent_env | plan.agent_env
-        plan.path += own.path
-        plan.notes += own.notes
+        recipe.notes.append(f"Only {MAX_PROJECTS} of the {len(projects)} projects are set up.")
+    projects = projects[:MAX_PROJECTS]
+    for_agents = [job for job in jobs if job.is_for_agents]
+    testing = _testing_jobs(jobs, projects)
+    for job in testing + for_agents:
+        _read_job(tree, job, jobs, projects, recipe)
+    devcontainers_commands = read_devcontainer(tree, recipe)
+    from_ci = dict(recipe.env)
+    for found in projects:
+        _read_project(tree, found, projects, testing + for_agents, recipe)
+    _read_managed_tools(tree, recipe)
+    for job in testing + for_agents:
+        in_job.read_steps(job, recipe)
+    if not testing and not for_agents:
+        recipe.setup += devcontainers_commands
+    if not recipe.suites:
+        _find_other_tests(tree, testing, recipe)
+    recipe.suites = [suite for suite in recipe.suites if suite.runner] or recipe.suites
+    if not installs:  # the other variables lead to what the inferred setup would have made
+        recipe.env = from_ci
+    recipe.notes += [f"{path} could not be read, so setup ignores what it says." for path in sorted(tree.malformed)]
+    recipe.notes = [" ".join(note.split())[:300] for note in dict.fromkeys(recipe.notes)]
+    for name in ("setup", "build", "start", "path", "sources"):
+        setattr(recipe, name, list(dict.fromkeys(getattr(recipe, name))))
+    return recipe
 
 
-def _find_devcontainer(paths: Collection[str]) -> str:
-    found = filter(DEVCONTAINER.fullmatch, paths)
-    return min(found, key=lambda path: (max(path.count("/"), 1), "/" not in path, path), default="")
+def _testing_jobs(jobs: list[Job], projects: list[Found]) -> list[Job]:
+    known = [job for job in jobs if any(found.job is job for found in projects)]
+    return known or [job for job in jobs if in_job.test_step(job)][:1]
 
 
-def _find_projects(paths: Collection[str]) -> list[tuple[Language, str]]:
-    """Each language's project at the root, or else those one directory down. The main one comes first."""
-    extensions = Counter(path.rpartition(".")[2] for path in paths)
-    shallow = [path for path in paths if path.count("/") <= 2]
-    projects = []
-    for language in LANGUAGES:
-        manifest = re.compile(f"(?:([^/]+)/)??(?:{language.manifests})")
-        directories = {match[1] or "" for match in map(manifest.fullmatch, shallow) if match}
-        for directory in [""] if "" in directories else sorted(directories):
-            if not NOT_A_PROJECT.fullmatch(directory):
-                projects.append((language, directory))
-    return sorted(projects, key=lambda each: (each[1] != "", -sum(map(extensions.__getitem__, each[0].extensions))))
+def _read_job(tree: Tree, job: Job, jobs: list[Job], projects: list[Found], recipe: Recipe) -> None:
+    recipe.sources.append(job.source)
+    in_job.read_tools(job, recipe)
+    read_services(tree, job, recipe)
+    step = in_job.test_step(job) or next(iter(job.steps), None)
+    test = next((found.test for found in projects if found.job is job), None)
+    in_job.read_variables(job, test.env if test else step.env if step else {}, recipe)
+    # The tests that need a database are often in a job beside the main one.
+    for other in jobs:
+        if other.path == job.path and other.containers and not recipe.services and in_job.test_step(other):
+            read_services(tree, other, recipe)
+
+
+def _read_project(tree: Tree, found: Found, projects: list[Found], jobs: list[Job], recipe: Recipe) -> None:
+    commands = [command for job in ([found.job] if found.job else jobs) for command in job.commands]
+    siblings = [each.directory for each in projects if each.language is found.language and each is not found]
+    found.language.read(Project(found.directory, tree, recipe, commands, found.test, siblings))
+    recipe.sources.append(f"the {found.language.name} project in {found.directory or 'the root'}")
+
+
+def _read_managed_tools(tree: Tree, recipe: Recipe) -> None:
+    for tool, pin in managed_tools(tree, "").items():
+        if tool not in INSTALLERS:
+            recipe.need(tool, versions.from_pin(tool, pin))
+
+
+def _find_other_tests(tree: Tree, testing: list[Job], recipe: Recipe) -> None:
+    if step := next(filter(None, map(in_job.test_step, testing)), None):
+        script = step.script.strip()
+        script = f"set -e\n{script}" if "\n" in script else script  # as GitHub runs it
+        recipe.suites.append(suite_for(tree, in_directory(step.directory, script)))
+    elif "test" in make_targets(tree.text("Makefile")):
+        recipe.suites.append(suite_for(tree, "make test"))
+    if any(suite.command.startswith("make") for suite in recipe.suites):
+        recipe.need("make")

@@ -1,77 +1,88 @@
-"""A directory with a manifest, and the plan for installing what it needs."""
+"""A directory with a manifest, as one language's reader sees it."""
 
-import posixpath
-import shlex
-from collections.abc import Callable, Collection, Mapping
+import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from functools import cached_property
+from typing import Any
 
-T = TypeVar("T")
+from worker.environment import versions
+from worker.environment.catalogue import package_named
+from worker.environment.recipe import Recipe, in_directory
+from worker.environment.shell import Command
+from worker.environment.suites import suite_for
+from worker.environment.tree import Tree, join, lookup
 
 
 @dataclass
-class Plan:
-    image: str = ""
-    setup: list[str] = field(default_factory=list)
-    env: dict[str, str] = field(default_factory=dict)
-    agent_env: dict[str, str] = field(default_factory=dict)
-    path: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+class Project:
+    directory: str  # "" at the root
+    tree: Tree
+    recipe: Recipe
+    commands: list[Command] = field(default_factory=list)  # all that CI runs in the job that tests this project
+    test: Command | None = None  # the one that starts the tests
+    siblings: list[str] = field(default_factory=list)  # the other projects in this language
+
+    def path_of(self, name: str) -> str:
+        return join(self.directory, name)
+
+    def has(self, *names: str) -> bool:
+        return any(self.path_of(name) in self.tree.paths for name in names)
+
+    @cached_property
+    def files(self) -> list[str]:
+        return sorted(self.tree.under(self.directory))
+
+    def matching(self, pattern: str) -> list[str]:
+        return list(filter(re.compile(pattern).search, self.files))
+
+    def text(self, name: str) -> str:
+        return self.tree.text(self.path_of(name))
+
+    def json(self, name: str) -> dict[str, Any]:
+        return self.tree.json(self.path_of(name))
+
+    def toml(self, name: str) -> dict[str, Any]:
+        return self.tree.toml(self.path_of(name))
+
+    def need(self, tool: str, *version_files: str, declared: str = "") -> None:
+        """Unless a workflow has named the version, version files do, here or at the root, and then the manifest."""
+        pins = [pin for place in (self.directory, "") for pin in self._pins(place, tool, version_files)]
+        self.recipe.need(tool, next(filter(None, (versions.from_pin(tool, pin) for pin in pins)), declared))
+
+    def _pins(self, directory: str, tool: str, version_files: tuple[str, ...]) -> list[str]:
+        lines = [line for name in version_files for line in self.tree.text(join(directory, name)).splitlines()]
+        pins = [line for line in lines if line.strip() and not line.startswith("#")]
+        return [*pins[:1], managed_tools(self.tree, directory).get(tool, "")]
+
+    def set_up(self, command: str) -> None:
+        self.recipe.setup.append(in_directory(self.directory, command))
+
+    def build(self, command: str) -> None:
+        self.recipe.build.append(in_directory(self.directory, command))
+
+    def tested_by(self, command: str, directory: str | None = None) -> None:
+        place = self.directory if directory is None else directory
+        self.recipe.suites.append(suite_for(self.tree, in_directory(place, command)))
+
+    def test_options(self, flags: tuple[str, ...] = (), valued: tuple[str, ...] = ()) -> list[str]:
+        return self.test.options(flags, valued) if self.test else []
 
 
 @dataclass(frozen=True)
-class Project:
-    directory: str  # "" at the root
-    paths: Collection[str]
-    contents: Mapping[str, bytes]
-    has_images: bool = True
-    plan: Plan = field(default_factory=Plan)
-
-    @property
-    def place(self) -> str:
-        return f"{self.directory}/" if self.directory else "the root"
-
-    def path_of(self, name: str) -> str:
-        return posixpath.join(self.directory, name)
-
-    def has(self, *names: str) -> bool:
-        return any(self.path_of(name) in self.paths for name in names)
-
-    def files(self) -> list[str]:
-        prefix = self.path_of("")
-        return [path.removeprefix(prefix) for path in self.paths if path.startswith(prefix)]
-
-    def text(self, name: str) -> str:
-        return self.contents.get(self.path_of(name), b"").decode("utf-8-sig", "replace")
-
-    def pin(self, name: str) -> str:
-        """The first word of a version file, here or else at the root."""
-        text = self.text(name) or self.contents.get(name, b"").decode("utf-8-sig", "replace")
-        return next((words[0] for line in text.splitlines() if (words := line.split("#")[0].split())), "")
-
-    def manifest(self, name: str, parse: Callable[[str], Any]) -> dict[str, Any]:
-        if not self.has(name):
-            return {}
-        try:
-            if isinstance(parsed := parse(self.text(name)), dict):
-                return parsed
-        except (ValueError, RecursionError):
-            pass
-        self.plan.notes.append(f"{self.path_of(name)} could not be read, so setup ignores what it says.")
-        return {}
-
-    def run(self, command: str) -> None:
-        enter = f"cd {shlex.quote('./' + self.directory)} || exit; " if self.directory else ""
-        self.plan.setup.append(enter + command)
-
-    def hide_from_git(self, *names: str) -> None:
-        """Keeps what an installer must write in the work tree out of the agent's commits."""
-        if untracked := [name for name in names if not self.has(name)]:
-            self.plan.setup.append(f"printf '\\n%s\\n' {shlex.join(untracked)} >> .git/info/exclude")
+class Language:
+    name: str
+    manifests: str  # a pattern for their names
+    extensions: tuple[str, ...]
+    runners: tuple[str, ...]
+    read: Callable[[Project], None]
+    is_workspace: Callable[[Project], bool]  # whether it sets up the projects under it too
 
 
-def lookup(manifest: Any, kind: type[T], *keys: str) -> T:
-    """The value under the keys, or an empty one if it is missing or of another kind."""
-    for key in keys:
-        manifest = manifest.get(key) if isinstance(manifest, dict) else None
-    return manifest if isinstance(manifest, kind) else kind()
+def managed_tools(tree: Tree, directory: str) -> dict[str, str]:
+    """What asdf or mise would install."""
+    tools = dict(re.findall(r"^([a-z][\w-]*)[ \t]+(\S+)", tree.text(join(directory, ".tool-versions")), re.MULTILINE))
+    for name in ("mise.toml", ".mise.toml"):
+        tools |= lookup(tree.toml(join(directory, name)), dict, "tools")
+    plain = {name: lookup(pin, str) for name, pin in tools.items() if re.fullmatch(r"[a-z][a-z0-9_-]*", name)}
+    return {package_named(name): pin for name, pin in plain.items()}

@@ -4,9 +4,10 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
 from cowhand import events as e
 from cowhand.errors import Failure
+from worker.proof.clean import clean_sandbox
 from worker.sandbox.provider import SandboxGone
 from worker.session import LeasedSession
-from worker.workspace.boot import TAIL, boot, start_services
+from worker.testrun.probe import TAIL
 from worker.workspace.sandbox import Sandbox
 
 VERIFY_SECONDS = 1800
@@ -27,15 +28,9 @@ async def verify(session: LeasedSession) -> None:
 
 @retry(retry=retry_if_exception_type(SandboxGone), stop=stop_after_attempt(3), reraise=True)
 async def _run(session: LeasedSession, commit: str) -> e.Verified:
-    fleet = session.runtime.fleet
-    booted = await boot(session, fleet, commit)
-    try:
-        has_started = await start_services(booted)
+    async with clean_sandbox(session, commit) as booted:
         checks, failures = await run_checks(booted.sandbox)
-    finally:
-        await booted.sandbox.link.close()
-        fleet.destroy_soon(booted.sandbox.handle)
-    causes = booted.notes if failures and (booted.setup_failed or not has_started) else []
+    causes = [*(booted.record.notes if booted.setup_failed else []), *booted.problems] if failures else []
     return e.Verified(commit=commit, checks=checks, output="\n\n".join([*causes, *failures]))
 
 

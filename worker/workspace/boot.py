@@ -1,43 +1,63 @@
 """Makes a sandbox ready for a session: clone and set up, or copy a snapshot of that; then check out."""
 
-import posixpath
-import re
-from dataclasses import dataclass
-from urllib.parse import urlsplit
+import secrets
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_exponential
 
 from cowhand.config.grant import Repository
 from cowhand.errors import Failure
 from cowhand.telemetry import record_error
+from worker.environment.infer import DEFAULT_IMAGE
+from worker.prompts import prompt
 from worker.sandbox.fleet import Fleet, Source
-from worker.sandbox.link import CommandResult
 from worker.sandbox.provider import SandboxError, SandboxGone
 from worker.session import LeasedSession
-from worker.workspace.recipe import CA_BUNDLE, Recipe, recipe_for
-from worker.workspace.sandbox import Sandbox, remote_of
+from worker.testrun.probe import Verdict
+from worker.workspace.branch import follow_branch
+from worker.workspace.probing import verdicts_for
+from worker.workspace.recipe import Plan, plan_for
+from worker.workspace.sandbox import Reach, Sandbox
+from worker.workspace.services import start_services
+from worker.workspace.setup import GitFailed, Record, clone, must, read_record, set_up, set_variables
 
-SETUP_SECONDS = 1800
-START_SECONDS = 60
-TAIL = 2000
-
-
-class GitFailed(Exception):
-    pass
+NO_TESTS = "no tests were found"
 
 
 @dataclass
 class Booted:
     sandbox: Sandbox
     source: Source
-    notes: list[str]
-    setup_failed: bool = False
+    plan: Plan
+    record: Record
+    is_for_checks: bool = False
+    verdicts: list[Verdict] = field(default_factory=list)  # one for each suite
+    notes: list[str] = field(default_factory=list)  # for the model
+    problems: list[str] = field(default_factory=list)  # of this sandbox, and not of its snapshot
+
+    @property
+    def setup_failed(self) -> bool:
+        return self.record.failure is not None
+
+    @property
+    def untested(self) -> str | None:
+        """Why the main suite does not run here, in words that can follow "Untested: "."""
+        is_proven = bool(self.verdicts) and not self.verdicts[0].cause
+        if self.record.failure and not is_proven:
+            return f"setup failed: {self.record.failure}"
+        if self.verdicts:
+            return self.verdicts[0].cause
+        if self.sandbox.session.state.config.verify:  # those commands speak for themselves
+            return None
+        return "no command is known that runs the tests" if self.plan.reading.has_test_files else NO_TESTS
 
 
-async def boot(session: LeasedSession, fleet: Fleet, commit: str | None = None) -> Booted:
-    """`commit` is checked out in place of the session's branch."""
+async def boot(session: LeasedSession, fleet: Fleet, commit: str | None = None, plan: Plan | None = None) -> Booted:
+    """`commit` is checked out in place of the session's branch, and `plan` is followed in place of the repository's."""
     try:
-        return await _boot(session, fleet, commit)
+        return await _boot(session, fleet, commit, plan)
     except SandboxError as error:
         remedy = "Once that is mended, comment `/cowhand retry`."
         raise Failure("sandbox", f"No sandbox could be started: {error}", remedy) from error
@@ -51,97 +71,97 @@ async def boot(session: LeasedSession, fleet: Fleet, commit: str | None = None) 
     wait=wait_exponential(0.1),
     reraise=True,
 )
-async def _boot(session: LeasedSession, fleet: Fleet, commit: str | None) -> Booted:
-    recipe = await recipe_for(session, fleet.has_images)
-    async with fleet.obtain(session.lease, recipe.key, recipe.image) as (handle, source, setup_is_over):
+async def _boot(session: LeasedSession, fleet: Fleet, commit: str | None, plan: Plan | None) -> Booted:
+    plan = plan or await plan_for(session)
+    try:
+        return await _follow(session, fleet, commit, plan)
+    except SandboxError as error:
+        is_devcontainers = plan.image not in (DEFAULT_IMAGE, session.settings.sandbox_image, session.state.config.image)
+        if isinstance(error, SandboxGone) or not is_devcontainers:
+            raise
+        note = f"The image {plan.image} is not used. {error}"
+        return await _follow(session, fleet, commit, replace(plan, image=DEFAULT_IMAGE, notes=[*plan.notes, note]))
+
+
+async def _follow(session: LeasedSession, fleet: Fleet, commit: str | None, plan: Plan) -> Booted:
+    async with fleet.obtain(session.lease, plan.key, plan.image) as (handle, source, setup_is_over):
         sandbox = Sandbox(session, fleet.provider, handle, {})
-        await sandbox.connect(in_setup=source == "image")
-        booted = Booted(sandbox, source, list(recipe.notes))
+        await sandbox.connect(Reach.PUBLIC if source == "image" else Reach.GRANTED)
         try:
-            home = await _set_environment(sandbox, recipe)
+            booted = Booted(sandbox, source, plan, await read_record(sandbox), is_for_checks=commit is not None)
             if source == "image":
-                await _set_up(booted, recipe, fleet)
-            setup_is_over()
-            sandbox.env |= {name: _at_home(value, home) for name, value in recipe.agent_env.items()}
+                booted.record = await set_up(sandbox, plan)
+                await _keep_and_probe(booted, fleet, setup_is_over)
+            else:
+                sandbox.download_hosts = booted.record.download_hosts
+                await sandbox.trust()
+                set_variables(sandbox, plan, booted.record, sandbox.env["PATH"])
+                booted.verdicts = await verdicts_for(session, fleet, plan, plan.key, is_new=False)
+            booted.notes += [*plan.notes, *booted.record.notes]
             for repository in session.state.grant.repositories:
                 if not repository.submodule:
-                    await _check_out(booted, recipe, repository, commit)
+                    await _check_out(booted, repository, commit)
         except BaseException:
             await sandbox.link.close()
             raise
     return booted
 
 
-def _at_home(value: str, home: str) -> str:
-    return re.sub(r"^\$HOME(?=/)", lambda _: home, value)
+async def _keep_and_probe(booted: Booted, fleet: Fleet, setup_is_over: Callable[[], None]) -> None:
+    """A failure may pass, so a setup that had one is kept only if it was inferred, and the tests run all the same."""
+    session, plan = booted.sandbox.session, booted.plan
+    if not booted.setup_failed:
+        await _save(booted, fleet, plan.key)
+        setup_is_over()
+        booted.verdicts = await verdicts_for(session, fleet, plan, plan.key, is_new=True)
+        return
+    if plan.recipe.suites:
+        await _save(booted, fleet, scratch := secrets.token_hex(16))
+        booted.verdicts = await verdicts_for(session, fleet, plan, scratch, is_new=True)
+        with suppress(SandboxError):  # then it is pruned in time
+            await fleet.provider.drop_snapshot(scratch)
+    if booted.verdicts and not (booted.untested or plan.is_setup_stated or booted.record.lacks_tools):
+        await _save(booted, fleet, plan.key)
+    setup_is_over()
 
 
-async def _set_environment(sandbox: Sandbox, recipe: Recipe) -> str:
-    home, _, path = (await sandbox.run('printf "%s\\n%s" "$HOME" "$PATH"')).output.partition("\n")
-    directories = [posixpath.join(sandbox.directory, _at_home(each, home)) for each in recipe.path]
-    sandbox.env = {"PATH": ":".join([*directories, path])}
-    sandbox.env |= {name: _at_home(value, home) for name, value in recipe.env.items()}
-    if recipe.certificates:
-        await sandbox.link.write_file(_at_home(CA_BUNDLE, home), recipe.certificates.encode())
-    return home
+async def _save(booted: Booted, fleet: Fleet, key: str) -> None:
+    try:
+        await fleet.provider.save_snapshot(booted.sandbox.handle, key)
+    except SandboxError as error:
+        record_error("sandbox", error)
 
 
-async def _set_up(booted: Booted, recipe: Recipe, fleet: Fleet) -> None:
-    sandbox = booted.sandbox
-    await _clone(sandbox, sandbox.session.state.repository)
-    for command in recipe.setup:
-        result = await sandbox.run(command, timeout=SETUP_SECONDS)
-        if result.exit_code:
-            booted.setup_failed = True
-            booted.notes.append(
-                f"Setup failed, so dependencies may be missing. Do what you can, and say that the result is "
-                f"untested if it is.\n$ {command}\n{result.output[-TAIL:]}"
-            )
-            break
-    else:
-        try:
-            await fleet.provider.save_snapshot(sandbox.handle, recipe.key)
-        except SandboxError as error:
-            record_error("sandbox", error)
-    await sandbox.link.close()
-    await sandbox.connect()
-
-
-async def _clone(sandbox: Sandbox, repository: Repository) -> None:
-    others = sandbox.session.state.grant.repositories[1:]
-    granted = [f"{urlsplit(each.url).hostname}/{each.name} {remote_of(each)}" for each in others]
-    _must(await sandbox.script("clone", repository, GRANTED="\n".join(granted)))
-
-
-async def _check_out(booted: Booted, recipe: Recipe, repository: Repository, commit: str | None) -> None:
+async def _check_out(booted: Booted, repository: Repository, commit: str | None) -> None:
     state = booted.sandbox.session.state
     is_own = repository == state.repository
     if not is_own:
-        await _clone(booted.sandbox, repository)
+        await clone(booted.sandbox, repository)
     result = await booted.sandbox.script(
         "checkout",
         repository,
-        HEADS="\n".join(f"{sha} {branch}" for branch, sha in recipe.heads.items()) if is_own else "",
+        HEADS="\n".join(f"{sha} {branch}" for branch, sha in booted.plan.heads.items()) if is_own else "",
         SEEN=(state.grant.commit or "") if is_own else "",
         DETACH=(commit or ("" if repository.writable else state.grant.commit) or "") if is_own else "",
         NAME=state.origin.author.name,
         EMAIL=state.origin.author.email,
         SIGN_OFF="yes" if state.config.sign_off else "",
     )
-    booted.notes += _must(result).splitlines()
+    booted.notes += must(result).splitlines()
 
 
-async def start_services(booted: Booted) -> bool:
-    for command in booted.sandbox.session.state.config.start:
-        result = await booted.sandbox.run(command, timeout=START_SECONDS)
-        if result.exit_code:
-            why = "did not return (a service needs `&` after it)" if result.timed_out else "failed"
-            booted.notes.append(f"A `start` command {why}.\n$ {command}\n{result.output[-TAIL:]}")
-            return False
-    return True
-
-
-def _must(result: CommandResult) -> str:
-    if result.exit_code:
-        raise GitFailed(result.output[-400:].strip())
-    return result.output
+async def get_ready(booted: Booted) -> None:
+    """Call it once the work tree is as it will be, a restored checkpoint included."""
+    sandbox, plan = booted.sandbox, booted.plan
+    installing = await follow_branch(sandbox, plan, booted.record, booted.is_for_checks)
+    starting = await start_services(sandbox, plan.recipe)
+    booted.problems = [problem for problem in (installing, starting) if problem]
+    summary = prompt(
+        "environment",
+        recipe=plan.recipe,
+        tools=booted.record.tools,
+        verdicts=booted.verdicts,
+        untested=booted.untested,
+        download_hosts=sandbox.downloads(),
+    )
+    booted.notes = [*summary.splitlines(), *booted.notes, *booted.problems]

@@ -13,7 +13,7 @@ ROUTE = re.compile(r"/index/(?P<name>[\w-]+)/?(?P<rest>(?<=/)[!-~]*|)", re.ASCII
 def _named(session: LeasedSession) -> list[str]:
     """Only these are served, so that a snapshot's key covers every index that it may hold packages of."""
     config = session.state.config
-    texts = [*session.settings.sandbox_env.values(), *config.env.values(), *(config.setup or [])]
+    texts = [*session.settings.sandbox_env.values(), *config.env.values(), *(config.setup or []), *config.extra_setup]
     return sorted({name.lower() for text in texts for name in NAMED.findall(text)})
 
 

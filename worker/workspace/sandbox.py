@@ -3,21 +3,26 @@
 import asyncio
 import re
 import socket
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from enum import Enum, auto
 from functools import cache
 from importlib.resources import files
 
 from aiohttp import web
 
 from cowhand import events as e
-from cowhand.config.grant import Repository
-from cowhand.service import tls_context
+from cowhand.config.grant import Repository, may_allow
+from cowhand.service import tls_context, trusted_certificates
 from worker.remote.provider import RemoteProvider
+from worker.sandbox.egress.downloads import authority_certificate
 from worker.sandbox.egress.policy import ASK_A_WRITER
 from worker.sandbox.egress.proxy import EgressProxy, Policy
+from worker.sandbox.egress.routes import FromHand
 from worker.sandbox.link import CommandResult, Link
-from worker.sandbox.provider import WORKSPACE, Provider
+from worker.sandbox.provider import WORKSPACE, Provider, SandboxError
 from worker.session import LeasedSession
+from worker.workspace import network
 from worker.workspace.indexes import forward_to_index
 
 ORIGIN_PORT, PROXY_PORT = 18069, 18070
@@ -29,6 +34,7 @@ GIT_ROUTE = re.compile(
     re.ASCII,
 )
 MOST_BLOCKED_HOSTS = 10
+LONGEST_SECONDS = 1800
 
 
 def directory_of(repository: Repository) -> str:
@@ -46,52 +52,108 @@ def how_to_allow(repository: Repository, host: str = "{host}") -> str:
 
 
 @cache
-def _script(name: str) -> str:
+def read_script(name: str) -> str:
     return (files("worker.workspace") / "scripts" / f"{name}.sh").read_text()
+
+
+def at_home(text: str, home: str) -> str:
+    return re.sub(r"(?:^|(?<==))\$HOME(?=/)", lambda _: home, text)
+
+
+class Reach(Enum):
+    NOTHING = auto()  # the probe's
+    GRANTED = auto()
+    PUBLIC = auto()  # setup's
 
 
 class Sandbox:
     link: Link
+    proxy: EgressProxy
 
-    def __init__(self, session: LeasedSession, provider: Provider, handle: str, env: Mapping[str, str]) -> None:
-        self.session, self.provider, self.handle, self.env = session, provider, handle, dict(env)
+    def __init__(
+        self,
+        session: LeasedSession,
+        provider: Provider,
+        handle: str,
+        env: Mapping[str, str],
+        download_hosts: Sequence[str] = (),
+    ) -> None:
+        self.session = session
+        self.provider = provider
+        self.handle = handle
+        self.env = dict(env)
+        self.download_hosts = list(download_hosts)
         self.directory = directory_of(session.state.repository)
-        self._in_setup = False
+        self._reach = Reach.GRANTED
+        self._relays: set[asyncio.Task[None]] = set()
 
-    async def connect(self, in_setup: bool = False) -> None:
+    async def connect(self, reach: Reach = Reach.GRANTED) -> None:
         """Connecting anew cuts every tunnel, so that none that setup opened outlives it."""
-        self._in_setup = in_setup
+        self._reach = reach
         origin = web.Server(self._forward, access_log=None, auto_decompress=False, handler_cancellation=True)
 
         async def serve_origin(connection: socket.socket) -> None:
             await asyncio.get_running_loop().connect_accepted_socket(origin, connection)
 
-        proxy = EgressProxy(self._policy, self._blocked, tls=tls_context(self.session.settings.ca_file))
-
-        async def serve_proxy(connection: socket.socket) -> None:
-            if isinstance(self.provider, RemoteProvider):  # its traffic leaves from its own network
-                await self.provider.egress(connection, self._policy(), self._blocked)
-            else:
-                await proxy.serve(connection)
-
-        services = {ORIGIN_PORT: serve_origin, PROXY_PORT: serve_proxy}
+        self.proxy = EgressProxy(
+            self._policy,
+            self._blocked,
+            tls=tls_context(self.session.settings.ca_file),
+            route=FromHand(self._connect_to_hand) if isinstance(self.provider, RemoteProvider) else None,
+            on_download=self._log_download,
+            own_ports={ORIGIN_PORT: serve_origin},
+        )
+        services = {ORIGIN_PORT: serve_origin, PROXY_PORT: self.proxy.serve}
         epoch = self.session.state.epoch_base + self.session.lease.epoch
         self.link = await Link.open(await self.provider.connect(self.handle), epoch, services)
+        if self.download_hosts:
+            await self.trust()
+
+    @property
+    def has_own_trust(self) -> bool:
+        return bool(self.download_hosts or self.session.settings.ca_file)
+
+    async def trust(self) -> None:
+        """Has the sandbox trust the company's authority, and this worker's for downloads."""
+        if self.has_own_trust:
+            certificates = (trusted_certificates(self.session.settings) or "") + authority_certificate()
+            await self.link.run(await asyncio.to_thread(network.trust_script, certificates))
+
+    def proxy_variables(self) -> dict[str, str]:
+        variables = network.proxy_variables(PROXY_PORT, self.has_own_trust)
+        return {name: at_home(value, self.env.get("HOME", "")) for name, value in variables.items()}
+
+    def variables(self) -> dict[str, str]:
+        policy = self._policy()
+        return self.proxy_variables() | self.env if policy.any_public or policy.hosts else self.env
 
     async def run(self, command: str, *, call_id: str | None = None, timeout: float = 600) -> CommandResult:
-        return await self.link.run(command, call_id=call_id, cwd=self.directory, env=self.env, timeout=timeout)
+        return await self.link.run(command, call_id=call_id, cwd=self.directory, env=self.variables(), timeout=timeout)
+
+    async def install(self, command: str) -> CommandResult:
+        """Runs a command that may need the proxy, whatever program it uses."""
+        env = self.proxy_variables() | self.env
+        return await self.link.run(command, cwd=self.directory, env=env, timeout=LONGEST_SECONDS)
 
     async def script(self, name: str, repository: Repository, **arguments: str) -> CommandResult:
         """Arguments go in as variables, so that a branch's name can never become a command."""
         grant = self.session.state.grant
-        env = self.env | {
+        env = self.variables() | {
             "DIRECTORY": directory_of(repository),
             "REMOTE": remote_of(repository),
             "BRANCH": grant.branch,
             "BASE": grant.base_of(repository),
             "DEFAULT_BRANCH": repository.default_branch,
         }
-        return await self.link.run(_script(name), env=env | arguments, timeout=1800)
+        return await self.link.run(read_script(name), env=env | arguments, timeout=LONGEST_SECONDS)
+
+    def downloads(self) -> list[str]:
+        """A URL can carry data out, so private code and an outsider's text must never meet where one can be sent."""
+        state = self.session.state
+        holds_private_code = any(each.private for each in (*state.grant.repositories, *state.siblings.values()))
+        if not state.config.downloads or (holds_private_code and state.read_outsider):
+            return []
+        return [host for host in self.download_hosts if may_allow(host, self.session.settings)]
 
     async def _forward(self, request: web.BaseRequest) -> web.StreamResponse:
         if request.raw_path.startswith("/index/"):
@@ -104,12 +166,34 @@ class Sandbox:
         return await self.session.runtime.gateway.relay(self.session.lease, request, path)
 
     def _policy(self) -> Policy:
+        if self._reach is Reach.NOTHING:
+            return Policy(advice="The tests are being tried with no network")
         state = self.session.state
-        hosts = [*state.config.network, *state.allowed_hosts]
-        private, advice = self.session.settings.private_hosts, how_to_allow(state.repository)
-        return Policy(hosts, any_public=self._in_setup, private=private, advice=advice)
+        return Policy(
+            hosts=[*state.config.network, *state.allowed_hosts],
+            any_public=self._reach is Reach.PUBLIC,
+            private=self.session.settings.private_hosts,
+            advice=how_to_allow(state.repository),
+            downloads=self.downloads(),
+        )
+
+    async def _connect_to_hand(self, policy: Policy) -> socket.socket:
+        """A remote sandbox's traffic leaves from the hand's network."""
+        assert isinstance(self.provider, RemoteProvider)
+        ours, theirs = socket.socketpair()
+        relay = asyncio.create_task(self._relay(self.provider, theirs, policy))
+        self._relays.add(relay)
+        relay.add_done_callback(self._relays.discard)
+        return ours
+
+    async def _relay(self, hand: RemoteProvider, connection: socket.socket, policy: Policy) -> None:
+        with connection, suppress(SandboxError):  # the proxy then says that no answer came
+            await hand.egress(connection, policy, self._blocked)
 
     async def _blocked(self, host: str) -> None:
         known = self.session.state.blocked_hosts
-        if host not in known and len(known) < MOST_BLOCKED_HOSTS:
+        if self._reach is not Reach.NOTHING and host not in known and len(known) < MOST_BLOCKED_HOSTS:
             await self.session.emit(e.HostBlocked(host=host))
+
+    async def _log_download(self, method: str, url: str) -> None:
+        await self.session.emit(e.Downloaded(method=method, url=url))

@@ -12,7 +12,7 @@ from worker.prompts import prompt
 from worker.sandbox.fleet import Fleet
 from worker.sandbox.provider import SandboxError, SandboxGone
 from worker.session import LeasedSession
-from worker.workspace.boot import boot, start_services
+from worker.workspace.boot import boot, get_ready
 from worker.workspace.checkpoints import Checkpoints, may_change_files
 from worker.workspace.sandbox import Sandbox, how_to_allow
 
@@ -53,7 +53,7 @@ class Workspace:
             return sandbox
         await self._disconnect()
         if started:
-            sandbox = Sandbox(self.session, self.fleet.provider, started.handle, started.env)
+            sandbox = Sandbox(self.session, self.fleet.provider, started.handle, started.env, started.download_hosts)
             try:
                 await sandbox.connect()
                 self._sandbox = sandbox
@@ -149,7 +149,7 @@ class Workspace:
         self._sandbox = sandbox = booted.sandbox
         try:
             restored = await self._checkpoints.restore(sandbox)
-            await start_services(booted)
+            await get_ready(booted)
         except SandboxError as error:
             await self._disconnect()
             await self.fleet.destroy(sandbox.handle)
@@ -166,6 +166,8 @@ class Workspace:
                 seconds=seconds,
                 env=sandbox.env,
                 setup_failed=booted.setup_failed,
+                untested=booted.untested,
+                download_hosts=sandbox.download_hosts,
                 restored=restored,
             )
         )

@@ -7,7 +7,7 @@ git config --global lfs.locksverify false
 GIT_LFS_SKIP_SMUDGE=1 git clone --quiet --branch "$DEFAULT_BRANCH" -- "$REMOTE" "$DIRECTORY"
 cd "$DIRECTORY"
 mkdir -p .git/info .git/hooks
-printf '%s\n' node_modules/ __pycache__/ '*.egg-info/' /target/ .pytest_cache/ >>.git/info/exclude
+printf '%s\n' node_modules/ __pycache__/ '*.egg-info/' /target/ .pytest_cache/ .coverage >>.git/info/exclude
 
 # checkout.sh tells the model about whichever of these did not work.
 if [ -f .gitmodules ]; then

@@ -1,0 +1,92 @@
+"""Finds a repository's projects, and for each the job that tests it."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from worker.environment.languages import c, dotnet, go, java, node, php, python, ruby, rust
+from worker.environment.project import Language, Project
+from worker.environment.recipe import Recipe
+from worker.environment.shell import Command
+from worker.environment.suites import runner_of
+from worker.environment.tree import Tree, is_within
+from worker.environment.workflows import Job
+
+LANGUAGES = [each.LANGUAGE for each in (python, node, go, rust, java, ruby, php, dotnet, c)]
+MAX_CANDIDATES = 50
+ASIDE = re.compile(
+    r"(^|/)(\.[^/]*|docs?|documentation|website|(example|sample|demo|template|bench|fuzz)[^/]*|tests?|testdata|e2e"
+    r"|_*fixtures_*|vendor|third.?party|external|deps|node_modules|scripts|support|ci|contrib|packaging)(/|$)"
+)
+
+
+@dataclass(frozen=True)
+class Found:
+    language: Language
+    directory: str
+    job: Job | None = None
+    test: Command | None = None
+
+
+def find_projects(tree: Tree, jobs: list[Job]) -> list[Found]:
+    """The main one comes first: one that CI tests, then one at the root, then the one with most files."""
+    extensions = Counter(path.rpartition(".")[2] for path in tree.paths)
+    found: list[Found] = []
+    for language in LANGUAGES:
+        tests = [(job, each) for job in jobs for each in job.commands if runner_of(each) in language.runners]
+        directories = _directories(tree, language, {command.directory for _, command in tests})
+        if language is python.LANGUAGE and not directories and _has_loose_python_tests(tree, bool(tests)):
+            directories = [""]
+        for directory in directories:
+            own = [pair for pair in tests if _owner(pair[1].directory, directories) == directory]
+            if own or language is not c.LANGUAGE or _is_c_project(tree, directory, found):
+                found.append(Found(language, directory, *own[0]) if own else Found(language, directory))
+
+    def rank(project: Found) -> tuple[int, bool, int]:
+        job = jobs.index(project.job) if project.job else len(jobs)
+        return job, project.directory != "", -sum(extensions[each] for each in project.language.extensions)
+
+    return sorted(found, key=rank)
+
+
+def _directories(tree: Tree, language: Language, tested: set[str]) -> list[str]:
+    manifest = re.compile(f"(?:(.+?)/)??(?:{language.manifests})")
+    candidates = {match[1] or "" for match in map(manifest.fullmatch, tree.paths) if match}
+    candidates = {each for each in candidates if each in tested or not _is_aside(tree, each)}
+    directories: list[str] = []
+    workspaces: list[str] = []
+    for directory in sorted(candidates, key=lambda each: (each not in tested and each != "", each.count("/"), each))[
+        :MAX_CANDIDATES
+    ]:
+        if not any(is_within(directory, workspace) for workspace in workspaces):
+            directories.append(directory)
+            if language.is_workspace(Project(directory, tree, Recipe())):
+                workspaces.append(directory)
+    return directories
+
+
+def _is_aside(tree: Tree, directory: str) -> bool:
+    """A setup.py inside a Python package is only one of its modules."""
+    return bool(ASIDE.search(directory.lower())) or f"{directory}/__init__.py" in tree.paths
+
+
+def _owner(directory: str, projects: list[str]) -> str | None:
+    """The nearest project at or above the directory. A command at the root may also be for an only project below."""
+    above = [each for each in projects if is_within(directory, each)]
+    return max(above, key=len) if above else projects[0] if len(projects) == 1 else None
+
+
+def _has_loose_python_tests(tree: Tree, is_tested_by_ci: bool) -> bool:
+    """Python needs no manifest."""
+    has_manifest = re.compile(
+        "|".join(f"(?:{language.manifests})" for language in LANGUAGES if language is not c.LANGUAGE)
+    )
+    if not is_tested_by_ci and any(has_manifest.fullmatch(path) or path == "CMakeLists.txt" for path in tree.paths):
+        return False
+    return any(re.search(python.TEST_FILE, path) for path in tree.paths)
+
+
+def _is_c_project(tree: Tree, directory: str, found: list[Found]) -> bool:
+    """Other languages have Makefiles too, and build their extensions with CMake."""
+    has_sources = any(name.rpartition(".")[2] in c.LANGUAGE.extensions for name in tree.under(directory))
+    return has_sources and not any(is_within(directory, each.directory) for each in found)

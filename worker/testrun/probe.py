@@ -1,0 +1,52 @@
+"""Starts a suite, to see whether it runs. Whether it passes is another question."""
+
+import re
+from collections import Counter
+
+from pydantic import BaseModel
+
+from worker.environment.recipe import Suite
+from worker.testrun.run import Place, SuiteResult, run_tests
+
+SECONDS_TO_BEGIN = 300  # It may have to compile.
+SECONDS_FOR_UNKNOWN_RUNNER = 60
+SECONDS_WATCHED = 3
+TAIL = 2000
+CAUSE = re.compile(
+    r"\w*(Error|Exception)\b.*:|not found|No such file|No module named|[Cc]annot find|^error\b|\[ERROR\]"
+)
+
+
+class Verdict(BaseModel):
+    command: str
+    cause: str | None = None  # why the tests do not run, in a line
+    output: str = ""  # its end, if they do not
+
+
+async def probe(place: Place, suite: Suite) -> Verdict:
+    seconds = SECONDS_TO_BEGIN if suite.runner else SECONDS_FOR_UNKNOWN_RUNNER
+    result = await run_tests(place, suite, seconds=seconds, stop_after=SECONDS_WATCHED)
+    cause = why_not_running(suite, result)
+    return Verdict(command=suite.command, cause=cause, output=result.output[-TAIL:] if cause else "")
+
+
+def why_not_running(suite: Suite, result: SuiteResult) -> str | None:
+    counts = Counter(result.outcomes.values())
+    ran = counts["passed"] + counts["failed"]
+    if counts["error"] > ran:
+        return f"the tests cannot be loaded or set up: {first_error(result.output)}"
+    if ran or (result.has_begun and (result.is_cut_short or not counts)):
+        return None
+    if counts["skipped"]:
+        return "every test is skipped"
+    if result.timed_out:
+        return "no test was seen to start in time"
+    if result.exit_code:
+        return f"the tests do not start: {first_error(result.output)}"
+    return "the test command finds no tests" if suite.runner else None
+
+
+def first_error(output: str) -> str:
+    lines = [" ".join(line[:1000].split()) for line in output.splitlines() if line.strip()]
+    errors = [line for line in lines if CAUSE.search(line) and "Failed to import test module" not in line]
+    return next(iter(errors or lines[-1:]), "there was no output").removeprefix("E ")[:200].rstrip(".")

@@ -1,0 +1,84 @@
+"""Whether a snapshot's tests run. They are started once, in a copy with no network, and the answer is kept."""
+
+import asyncio
+import hashlib
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from weakref import WeakValueDictionary
+
+from pydantic import TypeAdapter
+from sqlalchemy import Connection
+
+from cowhand.store import facts
+from worker.sandbox.fleet import Fleet
+from worker.sandbox.provider import SandboxError
+from worker.session import LeasedSession
+from worker.testrun.probe import Verdict, probe
+from worker.workspace.recipe import Plan
+from worker.workspace.sandbox import Reach, Sandbox
+from worker.workspace.services import start_services
+from worker.workspace.setup import read_record, set_variables
+
+KEPT_FOR_A_REPOSITORY = 5
+KEPT = TypeAdapter(dict[str, list[Verdict]])
+_probing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+
+async def verdicts_for(session: LeasedSession, fleet: Fleet, plan: Plan, snapshot: str, is_new: bool) -> list[Verdict]:
+    """One for each of the recipe's suites. That tests do not run is believed only of the commit that was tried."""
+    if not plan.recipe.suites:
+        return []
+    name = f"probes of {session.state.repository.key}"
+    tried = hashlib.sha256(json.dumps([snapshot, fleet.provider.name, plan.recipe.as_yaml()]).encode()).hexdigest()
+    at_commit = f"{tried} {plan.heads[session.state.repository.default_branch]}"
+
+    def recall(connection: Connection) -> dict[str, list[Verdict]]:
+        return KEPT.validate_json(facts.get(connection, name) or "{}")
+
+    def keep(connection: Connection, verdicts: list[Verdict]) -> None:
+        others = [(key, each) for key, each in recall(connection).items() if not key.startswith(tried)]
+        latest = at_commit if verdicts[0].cause else tried, verdicts
+        facts.put(connection, name, KEPT.dump_json(dict([latest, *others][:KEPT_FOR_A_REPOSITORY])).decode())
+
+    async with _probing.setdefault(tried, asyncio.Lock()):
+        kept = {} if is_new else await session.log.database.read(recall)
+        if verdicts := kept.get(tried) or kept.get(at_commit):
+            return verdicts
+        try:
+            async with offline_copy(session, fleet, plan, snapshot) as copy:
+                verdicts = await probe_all(copy, plan)
+        except SandboxError as error:
+            return [Verdict(command=plan.recipe.suites[0].command, cause=f"the tests could not be tried: {error}")]
+        await session.log.database.write(lambda connection: keep(connection, verdicts))
+        return verdicts
+
+
+@asynccontextmanager
+async def offline_copy(session: LeasedSession, fleet: Fleet, plan: Plan, snapshot: str) -> AsyncIterator[Sandbox]:
+    """On the default branch as it now stands. Whatever the tests and services leave behind goes with it."""
+    repository = session.state.repository
+    async with fleet.obtain(session.lease, snapshot, plan.image) as (handle, source, _):
+        if source == "image":
+            raise SandboxError("no snapshot could be kept")
+        sandbox = Sandbox(session, fleet.provider, handle, {})
+        await sandbox.connect(Reach.NOTHING)
+        try:
+            record = await read_record(sandbox)
+            sandbox.download_hosts = record.download_hosts
+            set_variables(sandbox, plan, record, sandbox.env["PATH"])
+            if record.commit != (head := plan.heads[repository.default_branch]):
+                await sandbox.run(f"git fetch --quiet origin && git checkout --quiet --force --detach {head}")
+            yield sandbox
+        finally:
+            await sandbox.link.close()
+    await fleet.destroy(handle)
+
+
+async def probe_all(sandbox: Sandbox, plan: Plan) -> list[Verdict]:
+    problem = await start_services(sandbox, plan.recipe)
+    verdicts = [await probe(sandbox, suite) for suite in plan.recipe.suites]
+    for verdict in verdicts:
+        if verdict.cause and problem:
+            verdict.cause = f"{problem.splitlines()[0]} Then {verdict.cause}"
+    return verdicts
