@@ -6,7 +6,7 @@ from worker.session import LeasedSession
 from worker.testrun.probe import SECONDS_TO_BEGIN, Verdict
 from worker.testrun.run import run_tests
 from worker.workspace.boot import boot
-from worker.workspace.branch import list_paths
+from worker.workspace.dependencies import list_paths
 from worker.workspace.probing import offline_copy
 from worker.workspace.recipe import Plan, plan_for
 from worker.workspace.services import start_services

@@ -16,7 +16,7 @@ from worker.sandbox.fleet import Fleet, Source
 from worker.sandbox.provider import SandboxError, SandboxGone
 from worker.session import LeasedSession
 from worker.testrun.probe import Verdict
-from worker.workspace.branch import follow_branch
+from worker.workspace.dependencies import update_dependencies
 from worker.workspace.probing import verdicts_for
 from worker.workspace.recipe import Plan, plan_for
 from worker.workspace.sandbox import Reach, Sandbox
@@ -153,7 +153,7 @@ async def _check_out(booted: Booted, repository: Repository, commit: str | None)
 async def get_ready(booted: Booted) -> None:
     """Call it once the work tree is as it will be, a restored checkpoint included."""
     sandbox, plan = booted.sandbox, booted.plan
-    installing = await follow_branch(sandbox, plan, booted.record, booted.is_for_checks)
+    installing = await update_dependencies(sandbox, plan, booted.record, booted.is_for_checks)
     starting = await start_services(sandbox, plan.recipe)
     booted.problems = [problem for problem in (installing, starting) if problem]
     summary = prompt(

@@ -15,7 +15,7 @@ LISTING = "/tmp/cowhand-listing"
 UNTRACKED = "git ls-files -z --others --exclude-standard"
 
 
-async def follow_branch(sandbox: Sandbox, plan: Plan, record: Record, is_for_checks: bool) -> str | None:
+async def update_dependencies(sandbox: Sandbox, plan: Plan, record: Record, is_for_checks: bool) -> str | None:
     """Returns what went wrong, if anything did. It has only the session's network, and touches no snapshot.
 
     The agent can build for itself, so it is not kept waiting unless compiled code has changed.
