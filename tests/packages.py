@@ -14,6 +14,7 @@ from tests.fetch_tools import CHANNEL
 from tests.services import missing
 
 CACHE = Path(__file__).parents[1] / ".cache" / "packages"
+TOOLS = CACHE.with_name("tools")  # toolchains are slow to unpack, so stories share them
 INDEX_HOST = "127.0.0.2"  # a sandbox keeps 127.0.0.1 for itself
 
 

@@ -10,7 +10,7 @@ from aiohttp import web
 
 from cowhand import events as e
 from cowhand.testing.model import bash
-from tests.packages import INDEX_HOST, open_index, serve
+from tests.packages import INDEX_HOST, TOOLS, open_index, serve
 from tests.stories.test_environments import UNITTEST, a_test
 from tests.test_environment import recipe, workflow
 from tests.world import commit
@@ -109,7 +109,7 @@ async def test_its_tests_run_and_notice_a_change(start, language, sandbox):
     passing = {name: text.replace("41", "42") if name.startswith("answer.") else text for name, text in files.items()}
     test = bash(recipe(files).suites[0].command)
     async with open_index() as index:
-        world = await start(files=passing, sandbox=sandbox, **index.options)
+        world = await start(files=passing, sandbox=sandbox, tool_cache=TOOLS, **index.options)
         steps = test, commit("sed -i s/42/41/ answer.*"), test, bash("git show --stat --format=")
         (before, _, after, committed), started = await work(world, *steps)
 
@@ -134,7 +134,7 @@ async def test_its_tests_run_and_notice_a_change(start, language, sandbox):
 )
 async def test_a_database_starts_empty_in_each_sandbox(start, files, sandbox):
     async with open_index() as index:
-        world = await start(files=files, sandbox=sandbox, **index.options)
+        world = await start(files=files, sandbox=sandbox, tool_cache=TOOLS, **index.options)
         for _ in range(2):
             (result,), started = await work(world, bash(UNITTEST))
             assert "\nOK\n" in result and started.untested is None
@@ -148,7 +148,7 @@ async def test_a_library_that_ci_installs_can_be_compiled_against(start, sandbox
     }
     async with open_index() as index:
         ci = workflow("sudo apt-get install libldap2-dev", "make test")
-        world = await start(files=files | ci, sandbox=sandbox, **index.options)
+        world = await start(files=files | ci, sandbox=sandbox, tool_cache=TOOLS, **index.options)
         (result,), started = await work(world, bash("make test"))
 
     assert "exit code" not in result and started.untested is None
@@ -189,7 +189,7 @@ async def test_the_jvm_downloads_during_setup_and_maven_does_for_the_agent(start
         repositories = f"<repositories><repository><id>central</id><url>{url}</url></repository></repositories>"
         config = f"tools: [openjdk 21, maven 3.9]\nsetup: [java Fetch.java {url}/a/b/1/b.pom, mvn -B validate]"
         files = {"pom.xml": pom("it", parent + repositories), "Fetch.java": FETCH, ".github/cowhand.yml": config}
-        options = index.options | {"ca_file": tmp_path / "ca.pem", "private_hosts": [name]}
+        options = index.options | {"ca_file": tmp_path / "ca.pem", "private_hosts": [name], "tool_cache": TOOLS}
         world = await start(files=files, sandbox=sandbox, **options)
         (result,), started = await work(world, bash("sed -i s/first/second/ pom.xml && mvn -B validate"))
 

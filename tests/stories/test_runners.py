@@ -9,7 +9,7 @@ import pytest
 from cowhand.cli.check import passing_session
 from cowhand.config.repository import Config
 from tests.deployments import as_environment
-from tests.packages import CACHE, open_index
+from tests.packages import CACHE, TOOLS, open_index
 from tests.services import missing
 from tests.stories.test_pushes import local_repository
 from worker.proof.clean import clean_sandbox
@@ -64,7 +64,7 @@ async def test_each_test_is_named_with_its_outcome(start, tmp_path, runner):
         files = files | {"runners.tar": Path(archive).read_bytes()}
         config = Config(setup=["tar -xf runners.tar"])
     async with open_index() as index:
-        world = await start(deployment=None, **index.options)
+        world = await start(deployment=None, tool_cache=TOOLS, **index.options)
         os.environ |= as_environment(world.options)
         shop = await local_repository(tmp_path / "shop", files)
         async with passing_session(shop, config) as session, clean_sandbox(session, None) as booted:

@@ -21,13 +21,16 @@ class Verdict(BaseModel):
     command: str
     cause: str | None = None  # why the tests do not run, in a line
     output: str = ""  # its end, if they do not
+    is_flawless: bool = False  # tests were seen to run by name, and none failed to load
 
 
 async def probe(place: Place, suite: Suite) -> Verdict:
     seconds = SECONDS_TO_BEGIN if suite.runner else SECONDS_FOR_UNKNOWN_RUNNER
     result = await run_tests(place, suite, seconds=seconds, stop_after=SECONDS_WATCHED)
     cause = why_not_running(suite, result)
-    return Verdict(command=suite.command, cause=cause, output=result.output[-TAIL:] if cause else "")
+    if cause:
+        return Verdict(command=suite.command, cause=cause, output=result.output[-TAIL:])
+    return Verdict(command=suite.command, is_flawless=bool(result.outcomes) and "error" not in result.outcomes.values())
 
 
 def why_not_running(suite: Suite, result: SuiteResult) -> str | None:

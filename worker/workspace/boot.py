@@ -44,8 +44,8 @@ class Booted:
     @property
     def untested(self) -> str | None:
         """Why the main suite does not run here, in words that can follow "Untested: "."""
-        is_proven = bool(self.verdicts) and not self.verdicts[0].cause
-        if self.record.failure and not is_proven:
+        # With no dependencies installed, the few tests that need none would still run.
+        if self.record.failure and not any(main.is_flawless for main in self.verdicts[:1]):
             return f"setup failed: {self.record.failure}"
         if self.verdicts:
             return self.verdicts[0].cause
