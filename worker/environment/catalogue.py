@@ -1,7 +1,7 @@
 """What Cowhand knows of conda-forge's packages: their other names, and how to tell that a sandbox has one already."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -9,6 +9,7 @@ class Known:
     version_command: str  # prints the version, and fails if the tool is missing or unusable
     preferred: tuple[str, ...] = ()  # where several versions will do: those that most packages are built for
     companions: tuple[str, ...] = ()  # what conda-forge's build cannot do without
+    env: dict[str, str] = field(default_factory=dict)  # what it needs in a sandbox, wherever it comes from
 
 
 COMPILERS = ("c-compiler", "cxx-compiler", "make", "pkg-config")
@@ -21,7 +22,8 @@ KNOWN = {
     "maven": Known("mvn -v | grep 'Apache Maven'", ("3",)),
     "gradle": Known("gradle -v | grep ^Gradle"),
     "ruby": Known("command -v bundle >/dev/null && ruby -v", ("3",), COMPILERS),
-    "dotnet-sdk": Known("cd / && dotnet --version"),
+    # Its runtime would map a file of terabytes, which a sandbox's limit on file size forbids.
+    "dotnet-sdk": Known("dotnet --version", env={"DOTNET_EnableWriteXorExecute": "0"}),
     "c-compiler": Known("cc -dumpversion"),
     "cxx-compiler": Known("c++ -dumpversion"),
     "fortran-compiler": Known("gfortran -dumpversion"),

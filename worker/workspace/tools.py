@@ -62,6 +62,7 @@ def cache_directory(settings: Settings) -> Path:
 async def provide(sandbox: Sandbox, wanted: Mapping[str, str]) -> Tools:
     tools = Tools()
     for name, version in wanted.items():
+        tools.env |= known(name).env
         await _look_for(sandbox, name, version, tools)
     missing = {name: version for name, version in wanted.items() if name not in tools.versions}
     if not missing:
@@ -88,7 +89,7 @@ async def _look_for(sandbox: Sandbox, name: str, wanted: str, tools: Tools) -> N
         else []
     )
     for path in ([], *([directory] for directory in hidden)):
-        env = sandbox.env | {"PATH": ":".join([*path, sandbox.env["PATH"]])}
+        env = sandbox.env | tools.env | {"PATH": ":".join([*path, sandbox.env["PATH"]])}
         result = await sandbox.link.run(known(name).version_command, cwd="/", env=env, timeout=60)
         version = number[0] if (number := re.search(r"\d+(\.\d+)*", result.output[:1000])) else ""
         if not result.exit_code and (not wanted or (version and versions.fits(version, wanted))):
@@ -199,6 +200,6 @@ async def _activate(sandbox: Sandbox, prefixes: list[str], tools: Tools) -> None
     before, _, after = (await sandbox.link.run(ACTIVATE, env=env)).output.partition("\0\0")
     changed = dict(each.partition("=")[::2] for each in after.split("\0") if each and each not in before.split("\0"))
     tools.path += [each for each in changed.pop("PATH", "").split(":") if each and each not in path]
-    tools.env = {name: ":".join(f"{prefix}/{place}" for prefix in prefixes) for name, place in FOR_COMPILERS.items()}
+    tools.env |= {name: ":".join(f"{prefix}/{place}" for prefix in prefixes) for name, place in FOR_COMPILERS.items()}
     # With CONDA_PREFIX set, uv, Poetry and maturin would take the prefix for the project's environment.
     tools.env |= {name: value for name, value in changed.items() if not name.startswith(("CONDA_", "_"))}
