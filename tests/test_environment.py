@@ -11,9 +11,11 @@ from hypothesis import strategies as st
 from cowhand.config.file import parse_config
 from worker.environment import inputs, versions
 from worker.environment.infer import recipe_of, stated_recipe
-from worker.environment.recipe import Recipe
+from worker.environment.recipe import Recipe, Suite
 from worker.environment.suites import suite_for
 from worker.environment.tree import Tree
+from worker.testrun.probe import why_not_running
+from worker.testrun.run import SuiteResult
 
 DEVCONTAINER = ".devcontainer/devcontainer.json"
 CI = ".github/workflows/ci.yml"
@@ -313,6 +315,8 @@ def test_configuration_adds_to_what_is_inferred_or_replaces_it():
     assert (added.path, added.env, added.suites) == (inferred.path, inferred.env, inferred.suites)
     assert [each.image for each in added.services] == ["redis:8", "postgres"]
 
+    assert list(recipe({}, "tools: [node, clang, libldap2-dev]").tools) == ["nodejs", "clang", "openldap"]
+
     replaced = recipe(files, "setup: make")
     assert (replaced.setup, replaced.tools, replaced.env) == (["make"], inferred.tools, {})
     assert recipe(files, "start: redis-server &").services == []
@@ -358,6 +362,22 @@ def test_any_files_give_a_recipe_that_comes_back_from_its_yaml(job, step, script
     config = parse_config(found.as_yaml().encode(), "cowhand.yml")
 
     assert stated_recipe(tree_of(files), config) == recipe_of(tree_of(files), config) == found
+
+
+def test_a_recipe_is_good_only_if_tests_were_seen_to_run():
+    def cause(runner, outcomes=(), exit_code=1, has_begun=False, **more):
+        result = SuiteResult(
+            dict(enumerate(outcomes)), exit_code, "noise\nE  ImportError: no a\nnoise", has_begun, **more
+        )
+        return why_not_running(Suite("test", runner), result)
+
+    assert cause("pytest", ["failed"]) is cause("pytest", ["passed", "passed", "error"]) is None
+    assert cause("jest", has_begun=True, is_cut_short=True) is cause(None, exit_code=0) is None
+    assert cause("pytest", ["passed", "error", "error"], has_begun=True).endswith("set up: ImportError: no a")
+    assert cause("pytest", ["skipped"], 0, has_begun=True) == "every test is skipped"
+    assert cause("go", exit_code=0) == "the test command finds no tests"
+    assert cause(None, timed_out=True) == "no test was seen to start in time"
+    assert cause(None) == "the tests do not start: ImportError: no a"
 
 
 def test_a_directory_name_stays_text():

@@ -118,6 +118,11 @@ def package_named(name: str) -> str:
     return next(known, name.removesuffix("-dev"))
 
 
+def stated_package(name: str) -> str:
+    """Any compiler will do for what CI installs, but one that a person names is the one that is meant."""
+    return name if name in ("gcc", "clang", "gfortran") else package_named(name)
+
+
 def known(package: str) -> Known:
     if package in HEADERS:
         return Known(f"ls -d /usr/include/{HEADERS[package]} >/dev/null")

@@ -55,9 +55,8 @@ def _directories(tree: Tree, language: Language, tested: set[str]) -> list[str]:
     candidates = {each for each in candidates if each in tested or not _is_aside(tree, each)}
     directories: list[str] = []
     workspaces: list[str] = []
-    for directory in sorted(candidates, key=lambda each: (each not in tested and each != "", each.count("/"), each))[
-        :MAX_CANDIDATES
-    ]:
+    ordered = sorted(candidates, key=lambda each: (each != "", each not in tested, each.count("/"), each))
+    for directory in ordered[:MAX_CANDIDATES]:
         if not any(is_within(directory, workspace) for workspace in workspaces):
             directories.append(directory)
             if language.is_workspace(Project(directory, tree, Recipe())):

@@ -3,7 +3,7 @@
 from cowhand.config.repository import Config, split_tool
 from worker.environment import jobs as in_job
 from worker.environment import versions
-from worker.environment.catalogue import package_named
+from worker.environment.catalogue import stated_package
 from worker.environment.devcontainer import read_devcontainer
 from worker.environment.discovery import Found, find_projects
 from worker.environment.project import Project, managed_tools
@@ -51,7 +51,7 @@ def stated_recipe(tree: Tree, config: Config) -> Recipe:
     """What the configuration says and no more. This is the way back from `Recipe.as_yaml`."""
     recipe = Recipe(
         image=config.image,
-        tools={package_named(name): version for name, version in map(split_tool, config.tools)},
+        tools={stated_package(name): version for name, version in map(split_tool, config.tools)},
         services=list(config.services),
         env=dict(config.env),
         path=list(config.path),
@@ -91,8 +91,8 @@ def _infer(tree: Tree, installs: bool) -> Recipe:
         recipe.env = from_ci
     recipe.notes += [f"{path} could not be read, so setup ignores what it says." for path in sorted(tree.malformed)]
     recipe.notes = [" ".join(note.split())[:300] for note in dict.fromkeys(recipe.notes)]
-    for name in ("setup", "build", "start", "path", "sources"):
-        setattr(recipe, name, list(dict.fromkeys(getattr(recipe, name))))
+    for listed in (recipe.setup, recipe.build, recipe.start, recipe.sources):
+        listed[:] = dict.fromkeys(listed)  # two projects may ask for the same
     return recipe
 
 

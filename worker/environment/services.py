@@ -47,17 +47,17 @@ def read_services(tree: Tree, job: Job, recipe: Recipe) -> None:
             ]
     for container in containers:
         if kind := service_of(container.image):
-            usual = str(USUAL_PORTS[kind])
-            port = published(container).get(usual, usual)
-            env = {name: value for name, value in container.env.items() if name.lower().startswith((kind, "maria"))}
             with suppress(ValidationError):
-                recipe.serve(
-                    Service(
-                        image=container.image, port=int(port) if port.isdigit() and port != usual else None, env=env
-                    )
-                )
+                recipe.serve(_as_service(container, kind))
         elif container.image:
             recipe.notes.append(f"CI runs {container.image} beside the tests. This sandbox does not.")
+
+
+def _as_service(container: Container, kind: str) -> Service:
+    usual = str(USUAL_PORTS[kind])
+    port = published(container).get(usual, usual)
+    env = {name: value for name, value in container.env.items() if name.lower().startswith((kind, "maria"))}
+    return Service(image=container.image, port=int(port) if port.isdecimal() and port != usual else None, env=env)
 
 
 def _from_action(step: Step) -> list[Container]:

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel, ValidationError
 
 from cowhand.config.grant import Repository
+from worker.environment.recipe import Recipe
 from worker.environment.services import package_of
 from worker.sandbox.link import CommandResult
 from worker.testrun.probe import TAIL, first_error
@@ -63,10 +64,7 @@ async def set_up(sandbox: Sandbox, plan: Plan) -> Record:
     recipe, repository = plan.recipe, sandbox.session.state.repository
     own_path = sandbox.env["PATH"]
     await sandbox.trust()
-    wanted = dict(map(package_of, recipe.services))
-    provided = await tools.provide(
-        sandbox, recipe.tools | {name: recipe.tools.get(name) or version for name, version in wanted.items()}
-    )
+    provided = await tools.provide(sandbox, _packages(recipe))
     record = Record(tools=provided.versions, path=provided.path, env=provided.env, notes=provided.notes)
     if provided.failure:
         record.failure = provided.failure
@@ -89,6 +87,14 @@ async def set_up(sandbox: Sandbox, plan: Plan) -> Record:
         record.commit = (await sandbox.script("tidy", repository)).output.strip()[-64:]
     await sandbox.link.write_file(at_home(RECORD, sandbox.env["HOME"]), record.model_dump_json().encode())
     return record
+
+
+def _packages(recipe: Recipe) -> dict[str, str]:
+    """The tools, and the services' servers."""
+    packages = dict(recipe.tools)
+    for name, version in map(package_of, recipe.services):
+        packages[name] = packages.get(name) or version
+    return packages
 
 
 async def run_all(sandbox: Sandbox, commands: list[str], stop_at_failure: bool) -> tuple[str, CommandResult] | None:
