@@ -206,6 +206,7 @@ def test_versions(version, wanted, fits):
         ({"pyproject.toml": "dependency-groups.test = []", "uv.lock": ""}, "uv sync --inexact --frozen --group=test"),
         ({"pyproject.toml": "dependency-groups.test = []", "pdm.lock": ""}, 'pdm" sync --group=test'),
         ({"pyproject.toml": "[tool.poetry.group.test]"}, "poetry install --no-interaction --with=test"),
+        ({"pyproject.toml": "[tool.poetry]", "setup.py": ""}, "poetry install --no-interaction ||"),
         ({"Pipfile": "", "Pipfile.lock": ""}, "pipenv sync --dev"),
         ({"environment.yml": "dependencies: [numpy, pip: [mock]]"}, "pip install mock"),
         (package(), "--no-package-lock"),

@@ -120,6 +120,9 @@ def _pip_commands(project: Project, pyproject: dict[str, Any], pip: str) -> Iter
     groups = lookup(pyproject, dict, "dependency-groups")
     requirements = _spell_out(groups, _groups(project, groups))
     extras = _extras(project, pyproject)
+    is_dynamic = "project" not in pyproject or "optional-dependencies" in texts(pyproject, "project", "dynamic")
+    if is_dynamic and project.has("setup.py", "setup.cfg"):  # pip merely warns of extras that do not exist
+        extras = _extras_chosen_by_ci(project) or list(FOR_DEVELOPMENT)
     # The project's own name must never be looked up: on a public index it may be a stranger's.
     for own in filter(None, (_if_named(each, _own_name(project)) for each in requirements)):
         extras += sorted(own.extras)
@@ -193,17 +196,19 @@ def _groups(project: Project, declared: Iterable[str]) -> list[str]:
     return [name for name in declared if name in chosen] or _for_development(declared)
 
 
-def _extras(project: Project, pyproject: dict[str, Any]) -> list[str]:
+def _extras_chosen_by_ci(project: Project) -> list[str]:
     chosen = _chosen_by_ci(project, "--extra", "--extras", "-E")
     for command in _pip_installs(project):
         for word in command.words:
             if bracket := re.fullmatch(r"(?:-e)?\./?\[(.*)\]", word):
                 chosen += re.findall(r"[\w.-]+", bracket[1])
+    return chosen
+
+
+def _extras(project: Project, pyproject: dict[str, Any]) -> list[str]:
+    chosen = _extras_chosen_by_ci(project)
     declared = lookup(pyproject, dict, "project", "optional-dependencies")
     declared = declared | lookup(pyproject, dict, "tool", "poetry", "extras")
-    is_dynamic = "project" not in pyproject or "optional-dependencies" in texts(pyproject, "project", "dynamic")
-    if is_dynamic and project.has("setup.py", "setup.cfg"):  # pip merely warns of extras that do not exist
-        return list(dict.fromkeys(chosen or FOR_DEVELOPMENT))
     return [name for name in declared if name in chosen] or _for_development(declared)
 
 
