@@ -242,6 +242,14 @@ def test_a_projects_own_name_is_never_looked_up(files):
     assert "mock" in setup(files) and "my" not in setup(files).lower()
 
 
+def test_the_larger_of_two_tested_projects_is_the_main_one_and_gets_toxs_variables():
+    tox = "[testenv]\nsetenv =\n  SETTINGS = {env:SETTINGS:a.b}\n  OUT = {envtmpdir}\ncommands = pytest"
+    files = PYTHON | package(scripts={"test": "jest"}) | {"tox.ini": tox} | workflow("npm test", "tox")
+    found = recipe(files)
+    assert [each.runner for each in found.suites] == ["pytest", "jest"]
+    assert found.env["SETTINGS"] == "a.b" and "OUT" not in found.env
+
+
 def test_every_project_is_set_up_but_not_examples_or_a_workspaces_members():
     names = ["backend/requirements.txt", "package.json", "frontend/package.json", "services/a/b/go.mod"]
     ignored = ["examples/a/package.json", "backend/shop/setup.py", "backend/shop/__init__.py", "tests/x/Cargo.toml"]

@@ -66,13 +66,13 @@ PROJECTS = {
         "answer.rs": "pub const ANSWER: u8 = 41;\n#[test]\nfn it() { assert_eq!(ANSWER, 6 * 7) }",
     },
     "java": {
-        "build.gradle": "plugins { id 'java' }\nsourceSets.main.java.setSrcDirs(['.']).include('answer.java')\n"
-        'dependencies { testImplementation fileTree("${gradle.gradleHomeDir}/lib") '
-        "{ include '**/junit-4*', '**/hamcrest*' } }",
+        "build.gradle": "plugins { id 'application' }\napplication.mainClass = 'Check'\n"
+        "sourceSets.main.java.srcDirs = ['.']",
+        ".gitignore": "build\n.gradle",
         "answer.java": "class answer { static int get() { return 41; } }",
-        "src/test/java/ItTest.java": "public class ItTest {"
-        "@org.junit.Test public void it() { assert answer.get() == 42; } }",
-    },
+        "Check.java": "class Check { public static void main(String[] a) { System.exit(answer.get() - 42); } }",
+    }
+    | workflow({"name": "Test", "run": "gradle run"}),
     "ruby": {
         "Gemfile": "",
         "answer.rb": "ANSWER = 41",

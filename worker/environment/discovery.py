@@ -42,9 +42,9 @@ def find_projects(tree: Tree, jobs: list[Job]) -> list[Found]:
             if own or language is not c.LANGUAGE or _is_c_project(tree, directory, found):
                 found.append(Found(language, directory, *own[0]) if own else Found(language, directory))
 
-    def rank(project: Found) -> tuple[int, bool, int]:
-        job = jobs.index(project.job) if project.job else len(jobs)
-        return job, project.directory != "", -sum(extensions[each] for each in project.language.extensions)
+    def rank(project: Found) -> tuple[bool, bool, int]:
+        files = sum(extensions[each] for each in project.language.extensions)
+        return project.job is None, project.directory != "", -files
 
     return sorted(found, key=rank)
 

@@ -97,8 +97,8 @@ def _infer(tree: Tree, installs: bool) -> Recipe:
 
 
 def _testing_jobs(jobs: list[Job], projects: list[Found]) -> list[Job]:
-    known = [job for job in jobs if any(found.job is job for found in projects)]
-    return known or [job for job in jobs if in_job.test_step(job)][:1]
+    known = {found.job.source: found.job for found in projects if found.job}
+    return list(known.values()) or [job for job in jobs if in_job.test_step(job)][:1]
 
 
 def _read_job(tree: Tree, job: Job, jobs: list[Job], projects: list[Found], recipe: Recipe) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from worker.environment.shell import Command
 from worker.environment.tree import Tree, join, lookup, texts
 
-TOX_KEYS = ("deps", "extras", "dependency_groups", "commands")
+TOX_KEYS = ("deps", "extras", "dependency_groups", "commands", "setenv", "set_env")
 FOR_SOME_FACTORS = re.compile(r"[\w!{},.-]+:\s")
 
 
@@ -46,7 +46,15 @@ def _tox(tree: Tree, command: Command, tools: dict[str, Any]) -> str:
         base = _tox_ini(tree.text(join(command.directory, "tox.ini")) or lookup(in_toml, str, "legacy_tox_ini"))
         commands = texts(base, "commands")
     install = _install(texts(base, "deps"), texts(base, "extras"), texts(base, "dependency_groups"))
-    return "\n".join([install, *commands]) if base else ""
+    return "\n".join([*_exports(base), install, *commands]) if base else ""
+
+
+def _exports(base: dict[str, Any]) -> list[str]:
+    lines = texts(base, "setenv") + texts(base, "set_env")
+    lines += [f"{name}={value}" for name, value in lookup(base, dict, "set_env").items() if isinstance(value, str)]
+    pairs = [re.sub(r"\{env:\w+:([^{}]*)\}", r"\1", line).partition("=")[::2] for line in lines]
+    plain = [(name.strip(), value.strip()) for name, value in pairs if "{" not in value]
+    return [f"export {name}={shlex.quote(value)}" for name, value in plain if name.isidentifier()]
 
 
 def _tox_ini(text: str) -> dict[str, Any]:

@@ -13,7 +13,7 @@ SECONDS_FOR_UNKNOWN_RUNNER = 60
 SECONDS_WATCHED = 3
 TAIL = 2000
 CAUSE = re.compile(
-    r"\w*(Error|Exception)\b.*:|not found|No such file|No module named|[Cc]annot find|^error\b|\[ERROR\]"
+    r"\w*(Error|Exception)\b.*:|not found|No such file|No module named|[Cc]annot find|^error\b|: error:|\[ERROR\]"
 )
 
 
