@@ -158,6 +158,7 @@ def test_a_package_is_found_wherever_it_is_installed(files):
         ({"environment.yml": "dependencies: [python=3.10, numpy=1.26=py310]"}, "numpy", "1.26"),
         (package() | {".nvmrc": "v20.11.1\n"}, "nodejs", "20"),
         (package() | {".nvmrc": "lts/Hydrogen"}, "nodejs", "18"),
+        (package() | {".nvmrc": "lts/*"}, "nodejs", ">=22"),
         (package() | {"mise.toml": "tools.node = '24'"}, "nodejs", "24"),
         (package(engines={"node": ">= 18"}), "nodejs", ">=18"),
         (package(engines={"node": "^18.17 || 20.x"}), "nodejs", "18|20"),

@@ -10,12 +10,15 @@ from cowhand.config.repository import VERSION_BOUND
 PRECISION = {"nodejs": 1, "bun": 1, "openjdk": 1, "dotnet-sdk": 1, "ruby": 3}
 USUAL_PRECISION = 2
 NODE_LTS_NAMES = {"gallium": "16", "hydrogen": "18", "iron": "20", "jod": "22", "krypton": "24"}
+RECENT_NODE = ">=22"  # Package managers soon stop running on older ones.
 
 
 def from_pin(tool: str, text: str) -> str:
     """Reads the likes of "v20.11.1", "1.22.x", "temurin-17" and "^1.22". "stable" and "latest" leave it open."""
     text = text.strip().lower()[:100]
     text = NODE_LTS_NAMES.get(text.removeprefix("lts/"), text)
+    if tool == "nodejs" and text in ("lts/*", "lts", "latest", "current", "node"):
+        return RECENT_NODE
     match = re.match(r"(\^|>=)?\s*(?:[a-z]+[-@]?)?(\d+(?:\.\d+)*)", text)
     if not match:
         return ""
