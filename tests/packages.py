@@ -3,11 +3,15 @@
 import base64
 import hashlib
 import json
+import socket
+import ssl
 import tarfile
 import zipfile
 from contextlib import asynccontextmanager
 from pathlib import Path
+from unittest import mock
 
+import trustme
 from aiohttp import web
 
 from tests.fetch_tools import CHANNEL
@@ -16,6 +20,7 @@ from tests.services import missing
 CACHE = Path(__file__).parents[1] / ".cache" / "packages"
 TOOLS = CACHE.with_name("tools")  # toolchains are slow to unpack, so stories share them
 INDEX_HOST = "127.0.0.2"  # a sandbox keeps 127.0.0.1 for itself
+INDEX_NAME = "index.example.test"
 
 
 def cached(pattern):
@@ -95,6 +100,22 @@ async def serve(handler, host=INDEX_HOST, tls=None):
         yield f"{host}:{runner.addresses[0][1]}"
     finally:
         await runner.cleanup()
+
+
+@asynccontextmanager
+async def serve_securely(handler, ca_file):
+    """Yields the address of a server that has a name and speaks TLS, as a real registry does."""
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert(INDEX_NAME).configure_cert(tls)
+    authority.cert_pem.write_to_path(ca_file)
+    look_up = socket.getaddrinfo
+
+    def with_our_name(host, *more, **options):
+        return look_up(INDEX_HOST if host == INDEX_NAME else host, *more, **options)
+
+    with mock.patch.object(socket, "getaddrinfo", with_our_name):
+        async with serve(handler, tls=tls) as address:
+            yield address.replace(INDEX_HOST, INDEX_NAME)
 
 
 @asynccontextmanager

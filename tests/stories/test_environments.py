@@ -3,10 +3,8 @@
 import json
 import os
 import shutil
-import ssl
 
 import pytest
-import trustme
 
 from cowhand import events as e
 from cowhand.cli.check import passing_session
@@ -14,7 +12,7 @@ from cowhand.config.file import parse_config
 from cowhand.config.repository import Config
 from cowhand.testing.model import bash, say
 from tests.deployments import as_environment
-from tests.packages import INDEX_HOST, Index, open_index, serve
+from tests.packages import INDEX_HOST, Index, open_index, serve_securely
 from tests.services import free_port, missing
 from tests.stories.test_pushes import go_on, local_repository
 from tests.test_environment import workflow
@@ -39,12 +37,9 @@ async def index():
 @pytest.fixture
 async def secure_index(tmp_path):
     """As a real one, it speaks TLS. It has a package `extra`."""
-    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert(INDEX_HOST).configure_cert(tls)
-    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     index = Index()
     index.publish("extra", tmp_path)
-    async with serve(index.answer, tls=tls) as index.host:
+    async with serve_securely(index.answer, tmp_path / "ca.pem") as index.host:
         index.url = f"https://{index.host}"
         index.settings = index.options | {"ca_file": tmp_path / "ca.pem"}
         yield index

@@ -1,16 +1,13 @@
 """A small project in each language, with no configuration, through a session."""
 
 import json
-import socket
-import ssl
 
 import pytest
-import trustme
 from aiohttp import web
 
 from cowhand import events as e
 from cowhand.testing.model import bash
-from tests.packages import INDEX_HOST, TOOLS, open_index, serve
+from tests.packages import TOOLS, open_index, serve_securely
 from tests.stories.test_environments import UNITTEST, a_test
 from tests.test_environment import recipe, workflow
 from tests.world import commit
@@ -164,18 +161,7 @@ def pom(name, inside=""):
 
 
 @anywhere
-async def test_the_jvm_downloads_during_setup_and_maven_does_for_the_agent(start, sandbox, tmp_path, monkeypatch):
-    name = "maven.example.test"  # the JVM takes no proxy to 127.*
-    look_up = socket.getaddrinfo
-    monkeypatch.setattr(
-        socket,
-        "getaddrinfo",
-        lambda host, *more, **options: look_up(INDEX_HOST if host == name else host, *more, **options),
-    )
-    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert(name).configure_cert(tls)
-    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-
+async def test_the_jvm_downloads_during_setup_and_maven_does_for_the_agent(start, sandbox, tmp_path):
     async def answer(request):
         return (
             web.Response(text=pom(request.path.split("/")[2]))
@@ -183,13 +169,13 @@ async def test_the_jvm_downloads_during_setup_and_maven_does_for_the_agent(start
             else web.Response(status=404)
         )
 
-    async with open_index() as index, serve(answer, tls=tls) as address:
-        url = f"https://{address.replace(INDEX_HOST, name)}"
+    async with open_index() as index, serve_securely(answer, tmp_path / "ca.pem") as address:
+        url = f"https://{address}"
         parent = "<parent><groupId>a</groupId><artifactId>first</artifactId><version>1</version></parent>"
         repositories = f"<repositories><repository><id>central</id><url>{url}</url></repository></repositories>"
         config = f"tools: [openjdk 21, maven 3.9]\nsetup: [java Fetch.java {url}/a/b/1/b.pom, mvn -B validate]"
         files = {"pom.xml": pom("it", parent + repositories), "Fetch.java": FETCH, ".github/cowhand.yml": config}
-        options = index.options | {"ca_file": tmp_path / "ca.pem", "private_hosts": [name], "tool_cache": TOOLS}
+        options = index.options | {"ca_file": tmp_path / "ca.pem", "tool_cache": TOOLS}
         world = await start(files=files, sandbox=sandbox, **options)
         (result,), started = await work(world, bash("sed -i s/first/second/ pom.xml && mvn -B validate"))
 
