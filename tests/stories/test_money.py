@@ -150,12 +150,12 @@ async def test_sixteen_sessions_with_dear_replies_meet_the_day_and_do_not_pass_i
 
 
 async def test_sessions_on_two_workers_with_kills_use_the_day_and_do_not_pass_it(start, cluster):
-    world = await start(**cluster(workers=2), installation_daily_cap=20, worker_sessions=3, lease_seconds=4)
+    world = await start(**cluster(workers=2), installation_daily_cap=30, worker_sessions=3, lease_seconds=4)
 
-    outcome = await Race(world, seconds_a_reply=0.5).run(count=5, kills=2)
+    outcome = await Race(world, replies="long", seconds_a_reply=0.5).run(count=5, kills=2)
 
     assert outcome.endings == {"budget_reached": 5}
-    assert 18 <= outcome.billed <= 20
+    assert 27 <= outcome.billed <= 30
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL], ids=["SIGTERM", "SIGKILL"])
