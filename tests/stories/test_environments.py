@@ -104,6 +104,9 @@ async def test_a_repository_without_tests_is_untested_and_one_whose_import_fails
     await world.push("main", {"lacking.py": ""})
     assert (await first_result(world, "true"))[1].untested is None
 
+    await world.push("main", {".github/cowhand.yml": "start: exit 1"})
+    assert (await first_result(world, "true"))[1].untested == "a `start` command failed"
+
 
 async def test_the_probe_is_offline_and_brief_and_leaves_nothing_behind(start, index):
     ask = f"os.system('curl -sS {index.url}/probe; touch ~/probed probed')"

@@ -76,9 +76,10 @@ async def offline_copy(session: LeasedSession, fleet: Fleet, plan: Plan, snapsho
 
 
 async def probe_all(sandbox: Sandbox, plan: Plan) -> list[Verdict]:
-    problem = await start_services(sandbox, plan.recipe)
-    verdicts = [await probe(sandbox, suite) for suite in plan.recipe.suites]
-    for verdict in verdicts:
-        if verdict.cause and problem:
-            verdict.cause = f"{problem.splitlines()[0]} Then {verdict.cause}"
-    return verdicts
+    """Tests that fail for want of a service would look as if they ran."""
+    suites = plan.recipe.suites
+    if problem := await start_services(sandbox, plan.recipe):
+        first_line, _, output = problem.partition("\n")
+        cause = first_line[0].lower() + first_line[1:].rstrip(".")
+        return [Verdict(command=suite.command, cause=cause, output=output) for suite in suites]
+    return [await probe(sandbox, suite) for suite in suites]

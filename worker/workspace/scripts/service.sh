@@ -7,7 +7,8 @@ cd "$data"
 unprivileged() {
   if [ "$(id -u)" != 0 ]; then "$@"; return; fi
   chmod o+x "$HOME" && chown 65534 "$data"
-  python3 -c 'import os, sys; os.setgid(65534); os.setuid(65534); os.execvp(sys.argv[1], sys.argv[1:])' "$@"
+  python3 -c 'import os, sys
+os.setgroups([]); os.setgid(65534); os.setuid(65534); os.execvp(sys.argv[1], sys.argv[1:])' "$@"
 }
 
 in_background() {
