@@ -1,6 +1,8 @@
 from collections.abc import Awaitable
 from dataclasses import dataclass
 
+import aiohttp
+
 from cowhand.errors import Misconfigured
 
 
@@ -17,3 +19,13 @@ async def examine(name: str, check: Awaitable[str]) -> Finding:
         return Finding(name, await check)
     except Misconfigured as error:
         return Finding(name, str(error), is_well=False)
+
+
+async def check_health(http: aiohttp.ClientSession, url: str, remedy: str) -> str:
+    try:
+        async with http.get(f"{url.rstrip('/')}/healthz") as response:
+            if response.status == 200:
+                return f"{url} answers"
+            raise Misconfigured(f"{url}/healthz gave {response.status}. {remedy}")
+    except (aiohttp.ClientError, TimeoutError):
+        raise Misconfigured(f"{url} does not answer. {remedy}") from None

@@ -5,13 +5,14 @@ from typing import Any, ClassVar, Literal
 from pydantic import BaseModel, Field
 
 from cowhand.config.grant import Grant
-from cowhand.config.repository import Config
+from cowhand.config.repository import StoredConfig
 from cowhand.errors import Layer
 
 Json = dict[str, Any]
 StopReason = Literal["end_turn", "requires_action", "stopped", "budget_reached", "error"]
 
-VERSION = 1
+Door = Literal["thread", "dashboard", "api", "terminal"]
+VERSION = 2  # store/upgrades.py reads older ones
 TYPES: dict[str, type["Event"]] = {}
 
 
@@ -67,7 +68,7 @@ class SessionCreated(Event, type="session.created"):
 
 class SessionConfigured(Event, type="session.configured"):
     grant: Grant
-    config: Config
+    config: StoredConfig
     instructions: str = ""
     pull_request_template: str = ""
 
@@ -85,28 +86,67 @@ class Image(BaseModel):
     data: str
 
 
-class UserMessage(Input, type="user.message"):
+class Moment(BaseModel, frozen=True):
+    """When a person acted. Acts reach Cowhand late and out of order, so their order in the log says little."""
+
+    at: int  # by the forge's clock, which counts whole seconds
+    heard: float = 0  # by our clock
+    comment: int | None = None  # the id of a new comment
+    is_direct: bool = False  # done on Cowhand itself, so it was heard as it happened
+
+    def is_before(self, other: "Moment") -> bool:
+        if other.is_direct and self.heard < other.heard:
+            return True
+        if self.is_direct and other.heard <= self.heard:
+            return False
+        if self.at != other.at:
+            return self.at < other.at
+        if self.comment and other.comment:
+            return self.comment < other.comment
+        return self.heard < other.heard
+
+
+class Request(Input):
+    """Something that a person has asked for."""
+
     author: str
-    text: str  # as the model reads it
+    has_account: bool = False  # the author can be mentioned on the forge
+    door: Door = "thread"
+    moment: Moment | None = None
     summary: str = ""  # the person's own words
+    thread: int | None = None
+    approves_wait: str | None = None  # its key
+
+
+class UserMessage(Request, type="user.message"):
+    text: str  # as the model reads it
     images: list[Image] = []
     unread_image_urls: list[str] = []
-    thread: int | None = None
     shown: dict[str, int] = {}  # each list of comments, and the last id of it that has been quoted
-    sent_at: float = 0  # by GitHub's clock
     quotes_outsider: bool = False
     plan_only: bool = False
-    approves: list[str] | None = None  # the held commits and calls that it approves; [] approves a plan
+    approves_plan: bool = False
+    approves_merge: bool = False
+    approves: list[str] = []  # held calls, and commits that the agent is to push itself
     budget: float | None = None
     allows_host: str | None = None
 
-    @property
-    def approves_plan(self) -> bool:
-        return self.approves == []
+
+class PushApproved(Request, type="user.push_approved"):
+    """A worker makes the push, with no model request."""
+
+    commits: dict[str, str]  # by repository
 
 
 class UserInterrupt(Input, type="user.interrupt"):
     reason: str
+    moment: Moment | None = None
+
+
+class StopNoted(Event, type="user.stop_noted"):
+    """A stop that had nothing to interrupt. It still holds back older requests that arrive after it."""
+
+    moment: Moment
 
 
 class SystemMessage(Input, type="system.message"):
@@ -115,6 +155,8 @@ class SystemMessage(Input, type="system.message"):
     text: str
     summary: str = ""
     is_repair: bool = False
+    thread: int | None = None  # the pull request that it is about
+    problems: list[str] = []  # a key for each, so that the agent is woken for it only once
 
 
 class StatusRunning(Event, type="session.status_running"):
@@ -190,6 +232,12 @@ class ToolResult(Step, type="agent.tool_result"):
 
 class Notice(Step, type="harness.notice"):
     """The harness's own words to the model."""
+
+    text: str
+
+
+class Aside(Step, type="harness.aside"):
+    """What Cowhand did while the model rested. The model reads it with its next input, and is not woken for it."""
 
     text: str
 
@@ -285,11 +333,22 @@ class WorkLeft(Event, type="sandbox.work_left"):
     problem: str | None = None  # why they are in no checkpoint either
 
 
+class ProcessesLeft(Event, type="sandbox.processes_left"):
+    """Whether a turn has ended with something, such as a server, still running in a sandbox."""
+
+    hand: str
+    are_running: bool
+
+
 class Push(BaseModel):
     repository: str
     commit: str
     unsigned: str | None = None  # the sandbox's commit, where GitHub made a signed twin of it
     time: float
+    forge_time: float | None = None  # the same, by the forge's clock
+
+    def came_after(self, forge_time: float) -> bool:
+        return (self.forge_time or self.time) >= forge_time
 
 
 class Pushed(Event, type="git.pushed"):
@@ -297,7 +356,14 @@ class Pushed(Event, type="git.pushed"):
 
 
 class PushRefused(Event, type="git.push_refused"):
-    reason: str
+    reason: str  # for people: the agent has read it in git's output, with advice
+
+
+class ApprovedPushEnded(Event, type="git.approved_push_ended"):
+    """It is pushed and has its pull request, or else it is left to the agent."""
+
+    repository: str
+    commit: str
 
 
 class PushHeld(Event, type="git.push_held"):
@@ -332,10 +398,41 @@ class Pull(BaseModel):
     deletions: int = 0
     checks: list[Check] = []
     waiting_for: Literal["checks", "repair", "person", "resolution", "leave_to_merge"] | None = None
+    obstacle: str = ""  # why it waits for a person, where no repair could help
+    pending_since: float | None = None  # when Cowhand began to wait for this head's checks
+    was_ready: bool = False  # a pull request that a person turns back into a draft stays one
+
+    @property
+    def is_open(self) -> bool:
+        return self.state in ("draft", "ready")
 
 
 class PullChanged(Event, type="github.pull_request"):
     pull: Pull
+
+
+class PullWanted(Event, type="github.pull_request_wanted"):
+    """The session's pull request is to be opened, or reworded."""
+
+    repository: str
+    title: str
+    body: str
+    base: str | None = None
+    problems: list[str] = []  # where Cowhand asks, and not the agent: a key, so that it asks only once
+
+
+class PullWritten(Event, type="github.pull_request_written"):
+    repository: str
+    wanted: int  # the position of the event that asked
+    refusal: str | None = None
+
+
+class PullReady(Event, type="github.pull_request_ready"):
+    """Once for each pull request: it is out of draft, and nothing stands in its way."""
+
+    repository: str
+    number: int
+    reviewers: list[str] = []  # those whom the forge has asked for a review
 
 
 class NoteAnswered(Event, type="github.note_answered"):

@@ -17,7 +17,7 @@ SHARED = Path(__file__).parents[2] / "shared"
 def short_token_lag(request, monkeypatch):
     """A refusal that a story expects would otherwise be retried for ten seconds."""
     if "github_habits" not in request.node.nodeid:
-        monkeypatch.setattr("bot.github.tokens.LAG_SECONDS", 0.2)
+        monkeypatch.setattr("bot.forge.github.tokens.LAG_SECONDS", 0.2)
 
 
 def pytest_terminal_summary(terminalreporter):

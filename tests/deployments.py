@@ -30,7 +30,7 @@ class InProcess:
 
     async def start(self):
         settings = self.world.settings(port=self.port)
-        self.log = await self.exits.enter_async_context(open_log(settings))
+        self.log = await self.exits.enter_async_context(open_log(settings, self.world.clock))
         self.stack = await self.exits.enter_async_context(open_stack(settings, self.log))
         self.gateways = [self.stack.gateway]
 

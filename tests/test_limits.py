@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from bot import steering
-from bot.mcp import approval
-from bot.repository_files import LONGEST_INSTRUCTIONS, join_instructions
+from bot.gateway.mcp import approval
+from bot.intake import steering
+from bot.reading.files import LONGEST_INSTRUCTIONS, join_instructions
 from cowhand import events as e
 from cowhand.config.file import parse_config
 from cowhand.config.grant import Grant, Repository

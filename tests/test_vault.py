@@ -172,5 +172,5 @@ def test_the_commands_explain_mistakes_and_never_print_a_secret(tmp_path):
 
 
 def test_starting_does_not_import_the_sdk():
-    code = "import sys, bot.service, worker.app, cowhand.cli; print(sorted({'mcp', 'mcp_types'} & set(sys.modules)))"
+    code = "import sys, bot.app, worker.app, cowhand.cli; print(sorted({'mcp', 'mcp_types'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"

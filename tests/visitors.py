@@ -6,7 +6,7 @@ from html import unescape
 
 import aiohttp
 
-from bot.pages import operator_link
+from bot.web.pages import operator_link
 
 
 async def allow_sign_in(start, **options):

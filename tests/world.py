@@ -1,18 +1,17 @@
 """Cowhand between its two stand-ins, with people to play and the log to read."""
 
 import asyncio
+import math
 import os
 import sys
 import tempfile
-import time
 from contextlib import asynccontextmanager
 from pathlib import Path
 from unittest import mock
 
 from sqlalchemy import func, select
 
-from bot.jobs import KINDS
-from bot.outbox import Write
+from bot.forge.model import RepoId
 from cowhand import events as e
 from cowhand.cli.support import open_log
 from cowhand.config.settings import load_settings
@@ -20,7 +19,8 @@ from cowhand.store.schema import jobs, sessions
 from cowhand.testing.github import GitHubStandIn
 from cowhand.testing.model import ModelStandIn, bash, call, in_order, say
 from cowhand.testing.people import Person, until
-from tests.deployments import InProcess, as_environment
+from tests.clock import MovableClock
+from tests.deployments import InProcess, Processes, as_environment
 from tests.sdk_types import is_a_request
 from tests.services import TEST_IMAGE, need_sandbox
 from tests.standins import schemas
@@ -30,8 +30,7 @@ from worker.sandbox.fleet import Fleet
 FILES = {"README.md": "# Widgets\n", "app.py": "def answer():\n    return 41\n"}
 DEFAULTS = {"checks_grace_seconds": 0.3, "waiting_sandboxes": 0, "poll_seconds": 3600}
 MODEL_SAMPLE = 10
-WRITES = [kind for kind, job in KINDS.items() if issubclass(job, Write)]
-LONGEST_TURN = 2  # once its burst is spent, the outbox puts an urgent write off by up to 1.5 s
+SOON = 2  # seconds: room for a grace period, a first retry, and a write that waits for its turn
 IDENTITY = ("-c", "user.name=maintainer", "-c", "user.email=maintainer@example.com")
 
 
@@ -73,9 +72,13 @@ def write_files(directory, files):
 
 
 class World:
-    def __init__(self, root, github, model, options):
-        self.root, self.github, self.model = root, github, model
+    def __init__(self, root, github, model, options, clock):
+        self.root, self.github, self.model, self.clock = root, github, model, clock
         self.options = {"home": root / "home"} | DEFAULTS | options
+
+    @property
+    def where(self):
+        return RepoId(installation=self.repo.installation_id, repository=self.repo.id)
 
     def settings(self, **more):
         with mock.patch.dict(os.environ, as_environment(self.options | more)):
@@ -140,23 +143,49 @@ class World:
         await self.quiet()
         return await self.session(number, **where)
 
-    async def quiet(self, seconds=90):
-        """Waits until no delivery, session or job is under way or due within a second, and no write awaits its turn."""
+    async def advance(self, seconds):
+        """Moves the time on, for Cowhand and GitHub alike. Other processes have their own clocks, so it waits."""
+        if isinstance(self.cowhand, Processes):
+            return await asyncio.sleep(seconds)
+        self.clock.offset += seconds
+        if isinstance(self.cowhand, InProcess):
+            self.cowhand.stack.bot.jobs.nudge()
 
-        def busy(connection):
-            now = time.time()
-            awake = (sessions.c.wake_at < now + 1) | (sessions.c.mirrored < sessions.c.position)
-            paced = jobs.c.kind.in_(WRITES) & (jobs.c.due_at < now + LONGEST_TURN)
-            due = (jobs.c.due_at < now + 1) | (jobs.c.lease_until > 0) | paced
+    async def quiet(self, seconds=90):
+        """Waits until nothing is under way, and moves the time on to each timer that is due soon."""
+
+        def look(connection):
+            now = self.clock()
+            awake = (sessions.c.wake_at <= now) | (sessions.c.mirrored < sessions.c.position)
+            due = (jobs.c.due_at <= now) | (jobs.c.lease_until > 0)
             counts = [select(func.count()).where(each).scalar_subquery() for each in (awake, due)]
-            return sum(connection.execute(select(*counts)).one())
+            timers = [select(func.min(each)).scalar_subquery() for each in (sessions.c.wake_at, jobs.c.due_at)]
+            busy_sessions, busy_jobs, *next_times = connection.execute(select(*counts, *timers)).one()
+            return busy_sessions or busy_jobs, min(filter(None, next_times), default=math.inf) - now
 
         async def is_quiet():
             await self.github.settled()
             sent = self.github.attempts_started
-            return not await self.log.database.read(busy) and self.github.attempts_started == sent
+            is_busy, to_next_timer = await self.log.database.read(look)
+            if is_busy or self.github.attempts_started != sent:
+                return False
+            if to_next_timer < SOON:
+                await self.advance(to_next_timer)
+            return to_next_timer >= SOON
 
         await until(is_quiet, seconds)
+
+    async def shown(self, number, containing, repo=None, seconds=60):
+        """The bot's latest comment with that text, once there is one."""
+        person = self.person("maintainer", repo)
+
+        async def found():
+            return next((each for each in (await person.bot_comments(number))[::-1] if containing in each), None)
+
+        try:
+            return await until(found, seconds)
+        except TimeoutError:
+            raise AssertionError(f"{containing!r} is not in: {await person.bot_comments(number)}") from None
 
     async def status(self, number, containing="", repo=None, seconds=60):
         """The bot's latest comment, once it has that text."""
@@ -212,13 +241,14 @@ async def open_world(
     need_sandbox(sandbox)
     options |= {"sandbox": sandbox} | ({"sandbox_image": TEST_IMAGE} if sandbox == "docker" else {})
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("COWHAND_", "ANTHROPIC_"))}
-    async with GitHubStandIn(root / "github") as github, ModelStandIn(in_order(say("Hello."))) as model:
+    clock = MovableClock()
+    async with GitHubStandIn(root / "github", clock=clock) as github, ModelStandIn(in_order(say("Hello."))) as model:
         with mock.patch.dict(os.environ, inherited | github.env | model.env, clear=True):
             github.observer = checker = schemas.SchemaChecker() if checked else None
-            world = World(root, github, model, options)
+            world = World(root, github, model, options, clock)
             world.repo = await world.add_repository("acme/widgets", files, private=private)
             world.maintainer, world.outsider = world.person("maintainer"), world.person("outsider")
-            async with open_log(world.settings()) as world.log:
+            async with open_log(world.settings(), clock) as world.log:
                 world.cowhand = deployment and deployment(world)
                 try:
                     if world.cowhand:

@@ -1,0 +1,1 @@
+"""All that a worker may ask for, each request under its session's grant."""

@@ -8,30 +8,30 @@ from pydantic import ValidationError
 from sqlalchemy.exc import SQLAlchemyError
 from structlog.contextvars import bind_contextvars, unbind_contextvars
 
-from bot.gateway.git import GitError
-from bot.github.errors import Refused, Unavailable
-from bot.runtime import Bot
+from bot.forge.errors import Refused, Unavailable
+from bot.forge.git import GitError
 from cowhand.errors import ToolError
 from cowhand.store import leases
+from cowhand.store.database import Database
 from cowhand.store.log import LeaseLost, Session
 from cowhand.telemetry import record_error
 
-Handler = Callable[[Bot, Session, web.Request], Awaitable[web.StreamResponse]]
+Handler = Callable[[Session, web.Request], Awaitable[web.StreamResponse]]
 
 
-async def authenticate(bot: Bot, request: web.Request) -> Session:
+async def authenticate(database: Database, request: web.Request) -> Session:
     token = request.headers.get("Authorization", "").removeprefix("Bearer ")
-    if session := await bot.database.read(lambda c: leases.authenticate(c, token)):
+    if session := await database.read(lambda c: leases.authenticate(c, token)):
         return session
     raise LeaseLost
 
 
-def guarded(bot: Bot, method: str, path: str, handler: Handler) -> web.RouteDef:
+def guarded(database: Database, method: str, path: str, handler: Handler) -> web.RouteDef:
     async def guard(request: web.Request) -> web.StreamResponse:
         try:
-            session = await authenticate(bot, request)
+            session = await authenticate(database, request)
             bind_contextvars(session=session.id)
-            return await handler(bot, session, request)
+            return await handler(session, request)
         except LeaseLost:
             return web.Response(status=401, text="This is not the token of a lease that still holds.")
         except (ToolError, ValidationError) as error:

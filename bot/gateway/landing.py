@@ -1,49 +1,49 @@
-"""Logs a push that reached GitHub just before its bot died. Git would not send it again: it is up to date."""
-
-import time
+"""Logs a push that reached the forge just before its bot died. Git would not send it again: it is up to date."""
 
 from sqlalchemy import Connection
 
-from bot.jobs import Attempt, Job, Later
-from bot.pulls import watch
-from bot.runtime import Bot
+from bot.forge.protocol import Forge
+from bot.outbox.jobs import Attempt, Job, Later
 from cowhand import events as e
 from cowhand.config.grant import Repository
-from cowhand.store.log import Session, append, read_session
+from cowhand.session.state import State
+from cowhand.store.log import Log, append, read_session
 
 LONGEST_PUSH_SECONDS = 900
 
 
-async def expect_landing(bot: Bot, session: Session, repository: Repository, commit: str) -> None:
-    """Call before the push is forwarded."""
-    if repository.id is not None:
-        push = e.Push(repository=repository.name, commit=commit, time=time.time())
-        job = Landing(session=session.id, repository=repository, branch=session.state.grant.branch, push=push)
-        await bot.jobs.put(f"{session.id}/landing/{repository.name}/{commit}", job, bot.settings.lease_seconds)
-
-
 class Landing(Job, kind="landing"):
+    """Stored before a push is forwarded."""
+
     session: str
     repository: Repository
     branch: str
     push: e.Push
 
-    async def run(self, bot: Bot, attempt: Attempt) -> None:
-        if self._is_overtaken(await bot.log.get_session(self.session)):
-            return
-        tip = await bot.github.of(self.repository).find(f"git/ref/heads/{self.branch}")
-        if tip and tip["object"]["sha"] == self.push.commit:
-            await bot.database.write(self._log)
-        elif (waited := time.time() - self.push.time) < LONGEST_PUSH_SECONDS:
-            raise Later(waited)
-
-    def _is_overtaken(self, session: Session) -> bool:
+    def is_overtaken(self, state: State) -> bool:
         """This push, or a later one, is in the log."""
-        logged = session.state.pushes.get(self.push.repository)
+        logged = state.pushes.get(self.push.repository)
         return logged is not None and logged.time >= self.push.time
 
-    def _log(self, connection: Connection) -> None:
-        push = self.push
-        if not self._is_overtaken(read_session(connection, self.session, lock=True)):
-            append(connection, self.session, [e.Pushed(push=push)], key=f"push:{push.repository}:{push.commit}")
-            watch(connection, self.session, push.repository)
+
+async def record_landing(log: Log, landing: Landing) -> None:
+    pushed = e.Pushed(push=landing.push)
+
+    def write(connection: Connection) -> bool:
+        state = read_session(connection, landing.session, lock=True).state
+        logged = state.pushes.get(landing.push.repository)
+        if landing.is_overtaken(state) or (logged and logged.commit == landing.push.commit):
+            return False
+        return bool(append(connection, landing.session, [pushed]))
+
+    if await log.database.write(write):
+        await log.announce(landing.session, [pushed])
+
+
+async def look_for_landing(forge: Forge, log: Log, landing: Landing, _: Attempt) -> None:
+    if landing.is_overtaken((await log.get_session(landing.session)).state):
+        return
+    if await forge.repo(landing.repository).tip(landing.branch) == landing.push.commit:
+        await record_landing(log, landing)
+    elif (waited := log.clock() - landing.push.time) < LONGEST_PUSH_SECONDS:
+        raise Later(waited)

@@ -2,141 +2,183 @@
 
 import asyncio
 import re
-import time
 from collections.abc import AsyncIterable, Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+from bot.access.leaks import would_leak
+from bot.forge.cache import GitCache
+from bot.forge.errors import Refused
+from bot.forge.git import Git, GitError
+from bot.forge.protocol import Host
 from bot.gateway import rules
-from bot.gateway.git import PLAIN_DIFF, Git, GitError
-from bot.gateway.landing import expect_landing
-from bot.gateway.packets import Update
-from bot.gateway.signing import publish_signed
-from bot.github.errors import Refused
-from bot.granting import is_protected, rules_of
-from bot.repository_files import read_config
-from bot.runtime import Bot
+from bot.gateway.branch import spent_tip
+from bot.gateway.hold import HELD, diff_to_approve
+from bot.gateway.landing import Landing, record_landing
+from bot.gateway.rules import Declined
+from bot.outbox.jobs import Jobs
+from bot.outbox.pacing import Pacer
+from bot.reading.files import read_config
 from cowhand import events as e
 from cowhand.config.grant import Repository
 from cowhand.config.repository import ConfigError
-from cowhand.session.timeline import printable
-from cowhand.store.log import Session
+from cowhand.config.settings import Settings
+from cowhand.session.state import State
+from cowhand.store.log import Log, Session
 
 LARGEST_PACK = 2**30
-LARGEST_HELD_DIFF = 2**21
-HELD = "held until a writer approves this exact commit. Do not change it: end your turn, saying what it does"
 
 
-class Declined(Exception):
-    pass
+@dataclass(frozen=True)
+class Incoming:
+    """A push whose objects are in quarantine."""
+
+    session: Session
+    repository: Repository
+    git: Git
+    new: str
+    current: str | None  # the branch's tip, as the session is shown it
+    replaces: str | None  # the tip of a merged branch, which it is not shown
+
+    @property
+    def state(self) -> State:
+        return self.session.state
+
+    @property
+    def branch(self) -> str:
+        return self.state.grant.branch
 
 
-class Push:
-    def __init__(self, bot: Bot, session: Session, repository: Repository, update: Update) -> None:
-        self.bot, self.session, self.repository, self.update = bot, session, repository, update
-        self.state, self.branch = session.state, session.state.grant.branch
-        self.is_own = repository == self.state.repository
-        self.seen = self.state.grant.commit if self.is_own else None
-        self.remark = ""
+def seen_commit(state: State, repository: Repository) -> str | None:
+    """The commit of somebody's pull request that the session was called to."""
+    return state.grant.commit if repository == state.repository else None
 
-    async def receive(self, pack: AsyncIterable[bytes], still_leased: Callable[[], Awaitable[Session]]) -> str | None:
+
+class Pushes:
+    def __init__(self, settings: Settings, log: Log, host: Host, cache: GitCache, jobs: Jobs, pacer: Pacer) -> None:
+        self._settings = settings
+        self._log = log
+        self._host = host
+        self._cache = cache
+        self._jobs = jobs
+        self._pacer = pacer
+
+    async def receive(
+        self,
+        session: Session,
+        repository: Repository,
+        new: str,
+        pack: AsyncIterable[bytes],
+        still_leased: Callable[[], Awaitable[Session]],
+    ) -> str | None:
         """Returns why the push was not made, or None."""
-        cache = await self.bot.git.refresh(self.repository, self.seen)
-        with self.bot.git.quarantine() as incoming:
-            (Path(incoming) / "pack").mkdir()
-            objects = {"GIT_OBJECT_DIRECTORY": incoming}
-            git = cache.with_env(objects | {"GIT_ALTERNATE_OBJECT_DIRECTORIES": str(cache.directory / "objects")})
+        state, branch = session.state, session.state.grant.branch
+        cached = await self._cache.refresh(repository, seen_commit(state, repository))
+        with self._cache.quarantine() as objects:
+            (Path(objects) / "pack").mkdir()
+            git = cached.with_env(
+                {"GIT_OBJECT_DIRECTORY": objects, "GIT_ALTERNATE_OBJECT_DIRECTORIES": str(cached.directory / "objects")}
+            )
             try:
                 options = ("--stdin", "--fix-thin", "--strict", f"--max-input-size={LARGEST_PACK}")
                 await git.output("index-pack", *options, stdin=pack)
-                current = (await git.heads(self.branch)).get(self.branch)
-                commit = self.update.new
-                if current != commit:
-                    needs_signatures = await self._check(git, current)
-                    if await self._is_held(git, current, await still_leased()):
-                        return HELD
-                    await expect_landing(self.bot, self.session, self.repository, commit)
-                    commit = await self._forward(git, current, needs_signatures)
+                replaces = await spent_tip(git, state, repository)
+                current = None if replaces else (await git.heads(branch)).get(branch)
+                return await self._take(Incoming(session, repository, git, new, current, replaces), still_leased)
             except (Declined, GitError, Refused) as error:
-                await self.bot.log.emit_event(self.session.id, e.PushRefused(reason=str(error)))
+                reason = error.reason if isinstance(error, Declined) else str(error)
+                await self._log.emit_event(session.id, e.PushRefused(reason=reason))
                 return str(error)
-        unsigned = self.update.new if commit != self.update.new else None
-        push = e.Push(repository=self.repository.name, commit=commit, unsigned=unsigned, time=time.time())
-        await self.bot.log.emit_event(self.session.id, e.Pushed(push=push), key=f"push:{push.repository}:{commit}")
-        pull = self.state.pulls.get(self.repository.name)
-        if pull and pull.state in ("merged", "closed"):
-            self.remark = f"#{pull.number} was {pull.state}, so these commits need a new pull request."
+
+    async def _take(self, push: Incoming, still_leased: Callable[[], Awaitable[Session]]) -> str | None:
+        if push.current == push.new:
+            await record_landing(self._log, self._landing(push, push.new))
+            return None
+        await self._check(push)
+        needs_signatures = await self._needs_signatures(push)
+        latest = await still_leased()  # the checks took time, in which a stop or an outsider's text may have come
+        if why := latest.state.why_no_push(push.repository):
+            raise Declined(why)
+        if (
+            rules.needs_approval(latest.state, push.repository, self._settings)
+            and push.new not in latest.state.approved
+        ):
+            diff = await diff_to_approve(push.git, push.state.base_of(push.repository), push.current, push.new)
+            held = e.PushHeld(repository=push.repository.name, commit=push.new, diff=diff)
+            await self._log.emit_event(latest.id, held, epoch=latest.epoch)
+            return HELD
+        landing = None if needs_signatures else await self._forward(push)
+        await record_landing(self._log, landing or await self._publish_signed(push))
         return None
 
-    async def _check(self, git: Git, current: str | None) -> bool:
-        """Returns whether the repository's rules want signed commits."""
-        new, patterns = self.update.new, self.state.config.protected_paths
-        if not self.is_own:
-            patterns = [*patterns, *await self._its_own_protected_paths()]
-            if current and not self.state.grant.own_branch and self.repository.name not in self.state.pushes:
-                raise Declined(f"{self.branch} in {self.repository.name} is somebody else's branch")
-        if why := (
-            await rules.against_history(git, current, new)
-            or await rules.against_forks(git, new, self.seen)
-            or await rules.against_paths(git, current, new, patterns)
-        ):
-            raise Declined(why)
-        if self.repository.id is None:
-            return False
-        repo = self.bot.github.of(self.repository)
-        if not self.state.grant.own_branch and await is_protected(repo, self.branch):
-            raise Declined(f"{self.branch} is a protected branch")
-        branches = (self.branch, self.state.base_of(self.repository))
-        return any(
-            "required_signatures" in each for each in await asyncio.gather(*(rules_of(repo, b) for b in branches))
-        )
+    async def _check(self, push: Incoming) -> None:
+        state, repository, git = push.state, push.repository, push.git
+        patterns = state.config.protected_paths
+        if repository != state.repository:
+            patterns = [*patterns, *await self._its_own_protected_paths(repository)]
+            if push.current and not state.grant.own_branch and repository.name not in state.pushes:
+                raise Declined(f"{push.branch} in {repository.name} is somebody else's branch")
+        await rules.check_history(git, push.current, push.new)
+        await rules.check_nothing_returns(git, state, repository, push.current, push.new)
+        await rules.check_forks(git, push.new, seen_commit(state, repository))
+        await rules.check_paths(git, push.current, push.new, patterns)
+        if not state.grant.own_branch and await self._host.remote(repository).is_protected(push.branch):
+            raise Declined(f"{push.branch} is a protected branch")
+        if await would_leak(self._host, state):
+            raise Declined("this session has read a private repository, and its own is public now")
 
-    async def _its_own_protected_paths(self) -> list[str]:
+    async def _its_own_protected_paths(self, repository: Repository) -> list[str]:
         try:
-            return (await read_config(self.bot.github.of(self.repository))).protected_paths
+            return (await read_config(self._host.remote(repository), self._settings)).protected_paths
         except ConfigError as error:
-            raise Declined(f"{self.repository.name} has a mistake in its configuration: {error}") from error
+            raise Declined(f"{repository.name} has a mistake in its configuration: {error}") from error
 
-    async def _is_held(self, git: Git, current: str | None, latest: Session) -> bool:
-        new = self.update.new
-        if not rules.needs_approval(latest.state, self.repository, self.bot.settings) or new in latest.state.approved:
-            return False
-        # After a merge, a diff from the branch's last commit would be mostly the base's own changes.
-        is_linear = current and not await git.text("rev-list", "--merges", f"{current}..{new}")
-        span = f"{current}..{new}" if is_linear else f"refs/heads/{self.state.base_of(self.repository)}...{new}"
-        patch, paths = (*PLAIN_DIFF, "--text", "--patch", "-M"), await rules.paths_by_commit(git, new)
-        # Where a file changes twice, the sum can hide what one commit added and another took out.
-        each_patch = (*patch, "--cc") if len(paths) > len(set(paths)) else ()
-        commands = [
-            ("diff", *patch, "--stat", span),
-            (
-                "log",
-                "--reverse",
-                "--format=commit %h by %an <%ae>%n%w(0,4,4)%B",
-                *each_patch,
-                new,
-                "--not",
-                "--branches",
-            ),
-        ]
-        diff = "\n\n".join([await git.text(*command, limit=LARGEST_HELD_DIFF) for command in commands])
-        if len(diff.encode()) >= LARGEST_HELD_DIFF - 1:
-            raise Declined("this push needs a writer's approval, and its diff is too large to read: push it in parts")
-        held = e.PushHeld(repository=self.repository.name, commit=new, diff=printable(diff))
-        await self.bot.log.emit_event(self.session.id, held, epoch=latest.epoch)
-        return True
+    async def _needs_signatures(self, push: Incoming) -> bool:
+        remote, base = self._host.remote(push.repository), push.state.base_of(push.repository)
+        return any(await asyncio.gather(remote.requires_signatures(push.branch), remote.requires_signatures(base)))
 
-    async def _forward(self, git: Git, current: str | None, needs_signatures: bool) -> str:
-        new = self.update.new
-        if not needs_signatures:
-            try:
-                await self.bot.git.upstream(git, self.repository, "push", ["push"], f"{new}:{self.update.ref}")
-                return new
-            except Refused as refusal:
-                # When the answer is lost, git sends the push again, and is refused because it has landed.
-                if (await (await self.bot.git.refresh(self.repository)).heads(self.branch)).get(self.branch) == new:
-                    return new
-                # An App cannot read classic branch protection, so a refusal is how it learns of that.
-                if "verified signatures" not in str(refusal) or self.repository.id is None:
-                    said = re.findall(r"^remote: *(\S.*?) *$|(\[(?:remote )?rejected\].*)", str(refusal), re.MULTILINE)
-                    raise Declined(" ".join(map("".join, said)) or str(refusal)) from refusal
-        return await publish_signed(self.bot, git, self.repository, self.branch, current, new)
+    def _landing(self, push: Incoming, commit: str) -> Landing:
+        made = e.Push(
+            repository=push.repository.name,
+            commit=commit,
+            unsigned=push.new if commit != push.new else None,
+            time=self._log.clock(),
+            forge_time=self._host.now(),
+        )
+        return Landing(session=push.session.id, repository=push.repository, branch=push.branch, push=made)
+
+    async def _expect(self, push: Incoming, commit: str) -> Landing:
+        landing = self._landing(push, commit)
+        if push.repository.id is not None:  # a plain remote has no bot to take the job
+            key = f"{push.session.id}/landing/{push.repository.name}/{commit}"
+            await self._jobs.put(key, landing, self._settings.lease_seconds)
+        return landing
+
+    async def _forward(self, push: Incoming) -> Landing | None:
+        """None if the commits have to be signed."""
+        landing, ref = await self._expect(push, push.new), f"refs/heads/{push.branch}"
+        command = ["push", f"--force-with-lease={ref}:{push.replaces}"] if push.replaces else ["push"]
+        try:
+            await self._cache.upstream(push.git, push.repository, "push", command, f"{push.new}:{ref}")
+        except Refused as refusal:
+            # When the answer is lost, git sends the push again, and is refused because it has landed.
+            refreshed = await self._cache.refresh(push.repository)
+            if (await refreshed.heads(push.branch)).get(push.branch) == push.new:
+                return landing
+            # An App cannot read classic branch protection, so a refusal is how it learns of that.
+            if "verified signatures" in str(refusal):
+                return None
+            said = re.findall(r"^remote: *(\S.*?) *$|(\[(?:remote )?rejected\].*)", str(refusal), re.MULTILINE)
+            raise Declined(" ".join(map("".join, said)) or str(refusal)) from refusal
+        return landing
+
+    async def _publish_signed(self, push: Incoming) -> Landing:
+        remote = self._host.remote(push.repository)
+        pause = partial(self._pacer.wait_for_turn, push.repository.installation)
+        signed = await remote.sign(push.git, push.new, pause)
+        landing = await self._expect(push, signed)
+        await pause()
+        exists = bool(push.current or push.replaces)
+        await remote.move_branch(push.branch, signed, exists=exists, force=bool(push.replaces))
+        return landing

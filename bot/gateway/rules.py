@@ -1,14 +1,22 @@
-"""Which pushes a session may make. Each function returns the reason against, or None."""
+"""Which pushes a session may make."""
 
 from collections.abc import Collection
 
 from pathspec import GitIgnoreSpec
 
-from bot.gateway.git import Git
+from bot.forge.git import Git
 from bot.gateway.packets import NOTHING, Update
 from cowhand.config.grant import Repository
 from cowhand.config.settings import Settings
 from cowhand.session.state import State
+
+
+class Declined(Exception):
+    """People are told the reason. The agent is told the advice too."""
+
+    def __init__(self, reason: str, advice: str = "") -> None:
+        super().__init__(f"{reason}: {advice}" if advice else reason)
+        self.reason = reason
 
 
 def against_ref(state: State, repository: Repository, update: Update) -> str | None:
@@ -26,20 +34,37 @@ def against_ref(state: State, repository: Repository, update: Update) -> str | N
     return None
 
 
-async def against_history(git: Git, current: str | None, new: str) -> str | None:
+async def check_history(git: Git, current: str | None, new: str) -> None:
     if await git.text("cat-file", "-t", new) != "commit":
-        return "only a commit can be pushed"
+        raise Declined("only a commit can be pushed")
     if current and not await git.succeeds("merge-base", "--is-ancestor", current, new):
-        return "only fast-forwards are allowed, never a forced push: pull, merge and push again"
-    return None
+        raise Declined("only fast-forwards are allowed, never a forced push", "pull, merge and push again")
 
 
-async def against_forks(git: Git, new: str, seen: str | None) -> str | None:
+async def check_nothing_returns(git: Git, state: State, repository: Repository, current: str | None, new: str) -> None:
+    """Commits that a person has taken off the branch, by a forced push or a squash, stay off it."""
+    merged, base = state.merged.get(repository.name), state.base_of(repository)
+    former_tips = state.tips.get(repository.name, []) if current else []
+    if merged and state.grant.own_branch:
+        former_tips = [*former_tips, merged.head]
+    if not former_tips or former_tips == [current]:
+        return
+    kept = ["--not", *filter(None, [current]), f"refs/heads/{base}"]
+    dropped = set((await git.text("rev-list", "--ignore-missing", *former_tips, *kept)).split())
+    pushed = (await git.text("rev-list", "--ignore-missing", "--topo-order", new, *kept)).split()
+    if returning := next((commit for commit in pushed if commit in dropped), None):
+        onto = state.grant.branch if current else base
+        raise Declined(
+            f"it would bring back {returning[:7]}, which was squashed or taken off the branch",
+            f"fetch, run `git rebase --onto origin/{onto} {returning[:12]}`, and push again",
+        )
+
+
+async def check_forks(git: Git, new: str, seen: str | None) -> None:
     """The cache holds other sessions' fork commits, which a push could name without having them."""
     count = ("rev-list", "--count", new, "--not", "--branches", *filter(None, [seen]))
     if await git.text(*count) != await git.text(*count, "--glob=refs/seen"):
-        return "these commits come from a pull request that this session was not called to"
-    return None
+        raise Declined("these commits come from a pull request that this session was not called to")
 
 
 def needs_approval(state: State, repository: Repository, settings: Settings) -> bool:
@@ -47,14 +72,14 @@ def needs_approval(state: State, repository: Repository, settings: Settings) -> 
     return applies and repository.id is not None
 
 
-async def against_paths(git: Git, current: str | None, new: str, patterns: Collection[str]) -> str | None:
+async def check_paths(git: Git, current: str | None, new: str, patterns: Collection[str]) -> None:
     """A protected file must be as upstream has it, in the branch or in something that was merged into it."""
     listed = (await git.text("rev-list", "--boundary", new, "--not", "--branches")).split()
     known = [commit[1:] for commit in listed if commit.startswith("-")] + ([current] if current else [])
     if not listed:
-        return None
+        return
     if not known:
-        return "these commits share no history with the repository"
+        raise Declined("these commits share no history with the repository")
     protected = GitIgnoreSpec.from_lines(map(str.lower, patterns))
     tips = (await git.text("merge-base", "--independent", *known)).split()
     changed = set.intersection(*[await _not_owed_to(git, tip, tips, new) for tip in tips])
@@ -63,10 +88,8 @@ async def against_paths(git: Git, current: str | None, new: str, patterns: Colle
     # The second form catches a link or a submodule in place of a protected directory.
     touched = sorted(p for p in changed if any(map(protected.match_file, (p.lower(), f"{p.lower()}/"))))
     if touched:
-        return (
-            f"{', '.join(touched[:5])} is under a protected path: take it out of your commits, and describe it instead"
-        )
-    return None
+        reason = f"{', '.join(touched[:5])} is under a protected path"
+        raise Declined(reason, "take it out of your commits, and describe it instead")
 
 
 async def paths_by_commit(git: Git, new: str) -> list[str]:

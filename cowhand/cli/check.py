@@ -8,10 +8,10 @@ from pathlib import Path
 
 import click
 
-from bot.plain_remote import open_remote, start_session
-from bot.repository_files import CONFIG_NAMES
-from bot.runtime import Bot
-from bot.service import open_gateway
+from bot.app import open_plain_gateway
+from bot.forge.plain import PlainHost
+from bot.intake.terminal import Terminal
+from bot.reading.files import CONFIG_NAMES
 from cowhand.cli.plain import top_level
 from cowhand.cli.support import open_log
 from cowhand.config.file import parse_config
@@ -46,10 +46,10 @@ async def passing_session(directory: Path, config: Config) -> AsyncIterator[Leas
     with tempfile.TemporaryDirectory() as home:
         settings = load_settings(home=home, tool_cache=tools, database_url=None, redis_url=None, waiting_sandboxes=0)
         async with open_log(settings) as log:
-            bot, session_id = Bot(settings, log, None), new_session_id()
-            await start_session(bot, session_id, await open_remote(bot, str(directory)), "check", config)
+            host, session_id = PlainHost(settings, log.clock), new_session_id()
+            await Terminal(settings, log, host).start(session_id, await host.open(str(directory)), "check", config)
             async with (
-                open_gateway(bot, "127.0.0.1", 0) as gateway,
+                open_plain_gateway(settings, log, host) as gateway,
                 without_a_model(settings, log, gateway, session_id) as session,
             ):
                 yield session

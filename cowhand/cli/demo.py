@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 
-from bot.pages import operator_link
+from bot.web.pages import operator_link
 from cowhand.cli.display import show_turn
 from cowhand.cli.stack import open_stack
 from cowhand.cli.support import open_log
@@ -20,7 +20,7 @@ from cowhand.session.timeline import printable
 from cowhand.store.log import Log, Session
 from cowhand.telemetry import configure_logging
 from cowhand.testing import story
-from cowhand.testing.github import GitHubStandIn
+from cowhand.testing.github import GitHubStandIn, Repository
 from cowhand.testing.model import ModelStandIn
 from cowhand.testing.people import Person, until
 from worker.environment.infer import DEFAULT_IMAGE
@@ -67,9 +67,9 @@ async def run_demo(live: bool, stay: bool) -> None:
 
         if fleet.has_images:
             click.echo("Sandboxes are Docker containers. A first run waits while their image is pulled.")
-        await _run_tests(fleet, repo.path, "HEAD", "Before: the sample's tests on its default branch")
+        await _run_tests(fleet, repo, "HEAD", "Before: the sample's tests on its default branch")
         branch = await _play(Person(github, "maintainer", repo), log)
-        if not await _run_tests(fleet, repo.path, branch, "After: the tests on the pull request's branch"):
+        if not await _run_tests(fleet, repo, branch, "After: the tests on the pull request's branch"):
             raise click.ClickException("The pull request does not pass the tests.")
         if stay:
             heading("The dashboard, until Ctrl-C")
@@ -78,10 +78,9 @@ async def run_demo(live: bool, stay: bool) -> None:
                 await asyncio.Event().wait()
 
 
-async def _run_tests(fleet: Fleet, repository: Path, ref: str, title: str) -> bool:
+async def _run_tests(fleet: Fleet, repository: Repository, ref: str, title: str) -> bool:
     """In a sandbox of their own: with --live, the code is the model's."""
-    git = await asyncio.create_subprocess_exec("git", "-C", repository, "archive", ref, stdout=asyncio.subprocess.PIPE)
-    files, _ = await git.communicate()
+    files = await repository.git.run("archive", ref)
     try:
         async with AsyncExitStack() as stack:
             handle = await fleet.provider.provision(Resources(fleet.settings.sandbox_image or DEFAULT_IMAGE))

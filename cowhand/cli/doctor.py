@@ -7,14 +7,14 @@ from contextlib import AsyncExitStack
 import click
 from redis.exceptions import RedisError
 
-from bot.diagnosis import check_git, check_health, examine_github
-from bot.gateway.git import Git
-from bot.github.app import GitHubApp
-from bot.runtime import Bot
+from bot.forge.cache import GitCache
+from bot.forge.git import Git, check_git
+from bot.forge.github.diagnosis import examine_github
+from bot.forge.github.forge import GitHub
 from cowhand.cli.live import try_live
 from cowhand.cli.support import open_log
 from cowhand.config.settings import Settings, load_settings
-from cowhand.diagnosis import Finding, examine
+from cowhand.diagnosis import Finding, check_health, examine
 from cowhand.errors import Misconfigured
 from cowhand.service import outbound_http
 from cowhand.session.timeline import printable
@@ -63,11 +63,11 @@ async def _examine(settings: Settings) -> AsyncIterator[Finding]:
         for url in settings.gateway_url if "gateway_url" in settings.model_fields_set else ():
             yield await examine("gateway", check_health(http, url, "Start `cowhand bot`, or mend COWHAND_GATEWAY_URL."))
         try:
-            bot = Bot(settings, log, GitHubApp(settings, http))
+            github = GitHub(settings, http, log.database)
         except Misconfigured as error:
             yield Finding("GitHub App", f"{error} `cowhand up` registers an App if there is none.", is_well=False)
             return
-        async for finding in examine_github(bot):
+        async for finding in examine_github(github, GitCache(settings, github)):
             yield finding
 
 

@@ -2,7 +2,7 @@
 
 import click
 
-from bot.setup import Setup
+from bot.web.setup import Setup
 from cowhand.config.settings import Settings
 from cowhand.service import outbound_http, serving
 from worker.diagnosis import check_model, check_sandbox

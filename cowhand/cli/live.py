@@ -13,12 +13,11 @@ from pathlib import Path
 
 from sqlalchemy import Connection, insert, select
 
-from bot.github.app import Repo
-from bot.github.errors import Refused, Unavailable
-from bot.runtime import Bot
-from bot.schedule import OpenOwnIssue
-from bot.service import open_bot, open_gateway
-from bot.triggers.call import Place
+from bot.app import open_bot
+from bot.forge.errors import Refused, Unavailable
+from bot.forge.protocol import Repo
+from bot.intake.schedule import OpenOwnIssue
+from bot.intake.trigger import sessions_of
 from cowhand import events as e
 from cowhand.cli.support import open_log
 from cowhand.config.settings import Settings
@@ -26,7 +25,7 @@ from cowhand.diagnosis import Finding
 from cowhand.prompts import prompt
 from cowhand.session.timeline import gist, one_line
 from cowhand.store import schema
-from cowhand.store.log import Session
+from cowhand.store.log import Log, Session
 from worker.app import open_worker
 
 BUDGET = 1
@@ -49,41 +48,36 @@ async def try_live(settings: Settings, name: str) -> AsyncIterator[Finding]:
         for hand in hands:  # a config may name them
             await log.database.write(partial(Connection.execute, statement=insert(schema.hands).values(hand)))
         bot = await stack.enter_async_context(open_bot(settings, log, listens=False))
-        try:
-            installation = await bot.github.api.getitem(f"/repos/{name}/installation")
-            repo = await bot.github.sibling(installation["id"], name.partition("/")[2])
-        except Refused:
-            repo = None
-        if repo is None:
+        if (repo := await bot.forge.find_repo(name)) is None:
             yield Finding("repository", f"The App is not installed on {name}. Give it as OWNER/REPO.", is_well=False)
             return
-        gateway = await stack.enter_async_context(open_gateway(bot, "127.0.0.1", 0))
+        gateway = await stack.enter_async_context(bot.open_gateway("127.0.0.1", 0))
         task = prompt("live_check", file=f"cowhand-check-{secrets.token_hex(3)}.txt")
-        await bot.jobs.add("live", OpenOwnIssue(**repo.address, title="Cowhand's live check", prompt=task))
+        await bot.jobs.add("live", OpenOwnIssue(**dict(repo.id), title="Cowhand's live check", prompt=task))
         opened = await bot.jobs.wait_for("live", 120) or {"error": "GitHub did not answer."}
         if "error" in opened:
             yield Finding("issue", f"{opened['error']} If the scratch issue was opened, close it.", is_well=False)
             return
         yield Finding("issue", f"opened {name}#{opened['number']}")
-        place = Place(repo.installation, repo.id, opened["number"])
+        number = opened["number"]
         try:
             async with open_worker(settings, log, [gateway]) as worker:
                 try:
-                    async for finding in _follow(bot, repo, place):
+                    async for finding in _follow(log, repo, number):
                         yield finding
                 finally:
                     await worker.runtime.fleet.clear()
         finally:
-            cleaned = await _clean_up(repo, place.number, await place.sessions(bot))
+            cleaned = await _clean_up(repo, number, await sessions_of(log, repo.id, number))
         yield cleaned
 
 
-async def _follow(bot: Bot, repo: Repo, place: Place) -> AsyncIterator[Finding]:
-    if not (sessions := await place.sessions(bot)):
+async def _follow(log: Log, repo: Repo, number: int) -> AsyncIterator[Finding]:
+    if not (sessions := await sessions_of(log, repo.id, number)):
         yield Finding("session", "None was started. The repository is empty, or its config has a mistake.", False)
         return
     steps = dict(STEPS)
-    async for event in bot.log.follow(sessions[0].id):
+    async for event in log.follow(sessions[0].id):
         if step := steps.pop(type(event), None):
             yield Finding(step, one_line(gist(event)) or "answered")
         if isinstance(event, e.SessionError | e.PushRefused) or getattr(event, "is_outage", False):
@@ -93,13 +87,8 @@ async def _follow(bot: Bot, repo: Repo, place: Place) -> AsyncIterator[Finding]:
     for step in steps.values():
         yield Finding(step, "The session ended without this step.", is_well=False)
     for _ in range(60):
-        if any(
-            "cowhand log" in each["body"] or "[Log]" in each["body"]
-            for each in await repo.all(f"issues/{place.number}/comments")
-        ):
-            yield Finding(
-                "status comment", f"posted; this cost ${(await bot.log.get_session(sessions[0].id)).cost:.2f}"
-            )
+        if any("cowhand log" in each.body or "[Log]" in each.body for each in await repo.comments(number)):
+            yield Finding("status comment", f"posted; this cost ${(await log.get_session(sessions[0].id)).cost:.2f}")
             return
         await asyncio.sleep(0.5)
     yield Finding("status comment", "None was posted. Check the App's `issues` permission.", is_well=False)
@@ -107,12 +96,12 @@ async def _follow(bot: Bot, repo: Repo, place: Place) -> AsyncIterator[Finding]:
 
 async def _clean_up(repo: Repo, issue: int, sessions: list[Session]) -> Finding:
     try:
-        await repo.patch(f"issues/{issue}", state="closed")
+        await repo.close_issue(issue)
         for state in (session.state for session in sessions):
             for pull in state.pulls.values():
-                await repo.patch(f"pulls/{pull.number}", state="closed")
+                await repo.close_pull(pull.number)
             if state.repository.name in state.pushes:
-                await repo.api.delete(await repo.url(f"git/refs/heads/{state.grant.branch}"))
+                await repo.delete_branch(state.grant.branch)
     except (Refused, Unavailable) as error:
         return Finding("clean-up", f"{error} Close #{issue} and its pull request, and delete its branch.", False)
     return Finding("clean-up", "closed the issue and the pull request, and deleted the branch")

@@ -13,7 +13,7 @@ async def login(url: str | None) -> None:
 
     Example: cowhand login --url http://localhost:8080
     """
-    from bot.pages import operator_link
+    from bot.web.pages import operator_link
     from cowhand.config.repository import join_host
     from cowhand.config.settings import load_settings
 

@@ -9,15 +9,14 @@ from pathlib import Path
 
 import click
 
-from bot.plain_remote import configure, open_remote, start_session
-from bot.runtime import Bot
-from bot.service import open_gateway
+from bot.app import open_plain_gateway
+from bot.forge.plain import PlainHost
+from bot.intake.terminal import Terminal
 from cowhand import events as e
 from cowhand.cli.display import show
 from cowhand.cli.support import find_session, open_log
 from cowhand.config.settings import load_settings
 from cowhand.errors import Misconfigured
-from cowhand.prompts import prompt
 from cowhand.session.timeline import one_line
 from cowhand.store.log import Log, Session, new_session_id
 from cowhand.telemetry import configure_logging
@@ -34,25 +33,25 @@ async def run_task(task: str | None, address: str | None, resume: str | None, bu
     if budget and not budget <= settings.max_budget:
         raise click.UsageError(f"--budget can be at most COWHAND_MAX_BUDGET, which is {settings.max_budget:g}.")
     async with open_log(settings) as log:
-        bot = Bot(settings, log, None)
+        host = PlainHost(settings, log.clock)
+        terminal = Terminal(settings, log, host)
         earlier = await find_session(log, resume) if resume else None
         if earlier:
-            session_id = earlier.id
-            await _reopen(bot, earlier, address)
+            await _reopen(host, earlier, address)
+            session_id, configured = earlier.id, await terminal.configure(earlier.state.grant)
         else:
-            session_id, repository = new_session_id(), await open_remote(bot, address or str(top_level(Path.cwd())))
+            repository = await host.open(address or str(top_level(Path.cwd())))
+            session_id, configured = new_session_id(), None
         async with (
-            open_gateway(bot, "127.0.0.1", 0) as gateway,
+            open_plain_gateway(settings, log, host) as gateway,
             open_worker(settings, log, [gateway], session_id) as worker,
         ):
             if not earlier:
-                await start_session(bot, session_id, repository, one_line(task or "", 80))
+                await terminal.start(session_id, repository, one_line(task or "", 80))
             if task or budget or not earlier or earlier.state.status == "idle":
-                author, words = getpass.getuser(), task or "Go on."
-                text = prompt("task", author=author, text=words)
-                await log.emit_event(session_id, e.UserMessage(author=author, text=text, summary=words, budget=budget))
+                await terminal.ask(session_id, getpass.getuser(), task or "Go on.", budget, configured)
             try:
-                code = await _follow(log, session_id, earlier.position + 1 if earlier else 1)
+                code = await _follow(log, terminal, session_id, earlier.position + 1 if earlier else 1)
             finally:
                 await _sum_up(log, session_id)
             await _clean_up(log, session_id, worker.runtime.fleet)
@@ -64,30 +63,26 @@ def top_level(directory: Path) -> Path:
     return next((each for each in (directory, *directory.parents) if (each / ".git").exists()), directory)
 
 
-async def _reopen(bot: Bot, session: Session, address: str | None) -> None:
+async def _reopen(host: PlainHost, session: Session, address: str | None) -> None:
     state, url = session.state, session.state.repository.url
     if state.repository.id:
         raise click.ClickException("That session is on GitHub. Comment in its thread to go on.")
     try:
-        repository = await open_remote(bot, address or url)
+        repository = await host.open(address or url)
     except Misconfigured as error:
         needs_a_password = not address and url.startswith("http")
         raise Misconfigured(f"{error}" + "\nNo password is kept: give --repo again." * needs_a_password) from None
     if repository.url != url:
         raise click.UsageError(f"That session works on {url}, not on {repository.url}.")
-    configured = await configure(bot, state.grant)
-    before = await bot.log.get_latest(session.id, state, e.SessionConfigured)
-    if before and before.model_dump() != configured.model_dump():
-        await bot.log.emit_event(session.id, configured)
 
 
-async def _follow(log: Log, session_id: str, start: int) -> int:
+async def _follow(log: Log, terminal: Terminal, session_id: str, start: int) -> int:
     """Shows the turn, and returns the exit code. A first Ctrl-C stops the turn in good order."""
     showing = asyncio.create_task(_show_turn(log, session_id, start))
     try:
         ending = await asyncio.shield(showing)
     except asyncio.CancelledError:
-        await log.emit_event(session_id, e.UserInterrupt(reason="interrupted in the terminal"))
+        await terminal.stop(session_id)
         with suppress(TimeoutError, asyncio.CancelledError):
             await asyncio.wait_for(showing, STOP_SECONDS)
         return INTERRUPTED

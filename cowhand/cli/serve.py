@@ -47,7 +47,7 @@ async def up() -> None:
 @asynchronous
 async def bot() -> None:
     """Run the side that faces GitHub and holds the secrets."""
-    from bot.service import open_bot, open_front, open_gateway
+    from bot.app import open_bot
     from cowhand.config.settings import load_settings
     from cowhand.telemetry import configure_logging
 
@@ -57,8 +57,8 @@ async def bot() -> None:
     async with (
         open_log(settings) as log,
         open_bot(settings, log) as runtime,
-        open_gateway(runtime, settings.host, internal_port) as gateway,
-        open_front(runtime) as url,
+        runtime.open_gateway(settings.host, internal_port) as gateway,
+        runtime.open_front() as url,
     ):
         await _serve_forever(url=url, gateway=gateway)
 

@@ -4,8 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
-from bot.runtime import Bot
-from bot.service import open_bot, open_front, open_gateway
+from bot.app import Bot, open_bot
 from cowhand.config.settings import Settings
 from cowhand.store.log import Log
 from worker.app import open_worker
@@ -25,8 +24,8 @@ async def open_stack(settings: Settings, log: Log) -> AsyncIterator[Stack]:
     internal_host = settings.host if settings.internal_port else "127.0.0.1"
     async with (
         open_bot(settings, log) as bot,
-        open_gateway(bot, internal_host, settings.internal_port or 0) as gateway,
+        bot.open_gateway(internal_host, settings.internal_port or 0) as gateway,
         open_worker(settings, log, [gateway]) as worker,
-        open_front(bot) as url,
+        bot.open_front() as url,
     ):
         yield Stack(bot, worker, url, gateway)

@@ -250,7 +250,7 @@ async def rotate(prepare: bool) -> None:
 @asynchronous
 async def sign_in(name: str, port: int, paste: bool) -> None:
     """Sign in to an MCP server that uses OAuth."""
-    from bot.mcp.sign_in import sign_in
+    from bot.gateway.mcp.sign_in import sign_in
 
     async with _open() as (settings, store):
         await sign_in(settings, store, name, port, paste)

@@ -46,6 +46,15 @@ def branch_name(prefix: str, label: int | str, title: str) -> str:
     return prefix + "-".join([str(label), *words])[:50].rstrip("-")
 
 
+def serves(full_name: str, settings: Settings) -> bool:
+    name = full_name.lower()
+    owners = [owner.lower() for owner in settings.allowed_owners]
+    patterns = [pattern.lower() for pattern in settings.allowed_repositories]
+    if owners and name.partition("/")[0] not in owners:
+        return False
+    return not patterns or any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
 def may_allow(host: str, settings: Settings) -> bool:
     ceiling = settings.allowed_hosts
     return ceiling is None or any(fnmatchcase(host, pattern.lower()) for pattern in ceiling)

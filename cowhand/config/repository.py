@@ -251,3 +251,13 @@ class Config(BaseModel):
     mcp: Servers = Field({}, description="MCP servers to use, each with all its tools or with those listed.")
     hands: Texts = Field([], description="Further hands that the agent may use.")
     schedule: list[Task] = Field([], max_length=10, description="Tasks that run on a schedule.")
+
+
+def _without_retired_keys(stored: Any) -> Any:
+    if not isinstance(stored, dict):
+        return stored
+    return {key: value for key, value in stored.items() if key in Config.model_fields}
+
+
+# A file with an unknown key has a mistake. A log with one was written by a release that had the key.
+StoredConfig = Annotated[Config, BeforeValidator(_without_retired_keys)]

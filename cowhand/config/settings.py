@@ -58,6 +58,7 @@ class Settings(BaseSettings):
     retention_days: PositiveFloat | None = None
     catch_up_seconds: PositiveFloat = 60
     checks_grace_seconds: PositiveFloat = 120
+    checks_wait_seconds: PositiveFloat = 7200
     git_cache_mb: PositiveInt = 20_000
 
     allowed_owners: Words = []

@@ -1,49 +1,103 @@
 """A session's standing facts: a fold over its log, kept beside it so that nobody has to replay steps."""
 
+import hashlib
 from typing import Literal
 
 from pydantic import BaseModel
 
 from cowhand import events as e
 from cowhand.config.grant import Grant, Repository
-from cowhand.config.repository import Config
+from cowhand.config.repository import StoredConfig
+
+REMEMBERED = 50  # of a branch's former tips, and of the problems that the agent was woken for
+NEEDS_A_PERSON = ("person", "resolution", "leave_to_merge")
+
+
+class Hold(BaseModel):
+    commit: str
+    position: int  # of the event that has the diff
+
+
+class HeldCall(BaseModel):
+    tool: str
+    input: e.Json
+    position: int
+
+
+class WantedPull(BaseModel):
+    title: str
+    body: str
+    base: str | None
+    position: int
+
+
+def digest_of(configured: e.SessionConfigured) -> str:
+    return hashlib.sha256(configured.model_dump_json().encode()).hexdigest()[:20]
 
 
 class State(BaseModel):
     origin: e.SessionCreated
     grant: Grant
-    config: Config
+    config: StoredConfig
+    configuration_digest: str = ""
     siblings: dict[str, Repository] = {}  # every further repository that it was ever granted, by key
     latest: dict[str, int] = {}  # event type -> its last position, steps aside
 
+    # The turn
     status: Literal["queued", "running", "rescheduling", "idle"] = "idle"
-    stop_reason: e.StopReason | None = None
-    stopping: str | None = None
+    stop_reason: e.StopReason | None = None  # how the last turn ended
+    needs_agent: bool = False  # there is input for the model, and not only a push to make
+    stopping: str | None = None  # the reason for a stop that no worker has carried out yet
+    stopped: str | None = None  # the reason for a stop that no request has followed
+    last_stop: e.Moment | None = None
 
+    # The latest request
     requester: str = ""
-    requested_at: float = 0
+    last_request: e.Moment | None = None
+    requested_in: int | None = None  # the thread, unless it came by another door
+    mention: str | None = None  # the latest requester who has an account
+    talk: int | None = None  # the thread in which the work was last discussed
     shown: dict[str, int] = {}
-    question: str | None = None
     budget_override: float | None = None
     allowed_hosts: list[str] = []
-    blocked_hosts: list[str] = []
-
     read_outsider: bool = False
-    planning: bool = False
-    held: dict[str, str] = {}  # repository -> commit
-    held_calls: dict[str, e.CallHeld] = {}
-    approved: list[str] = []
+    repairs: int = 0
+    replies: int = 0
 
+    # What is awaited from a person. waits.py reads these.
+    question: str | None = None
+    planning: bool = False  # nothing may be pushed
+    plan: int | None = None  # the position at which a turn ended with one
+    held: dict[str, Hold] = {}  # by repository
+    held_calls: dict[str, HeldCall] = {}  # by digest
+    blocked_hosts: list[str] = []
+    refusals: list[str] = []  # of the pushes since the last that went through
+    pull_refusal: str | None = None
+    stuck_since: dict[str, int] = {}  # repository -> the position from which its pull request has needed a person
+    ready_since: dict[str, int] = {}  # repository -> the position from which it has been ready, and unchanged
+
+    # What a person has approved
+    approved: list[str] = []  # commits, and digests of calls
+    to_push: dict[str, str] = {}  # repository -> commit
+
+    # Hands and children
     sandboxes: dict[str, e.SandboxStarted] = {}
+    busy_hands: set[str] = set()  # in whose sandboxes processes have outlived their turn
     epoch_base: int = 0  # added to a lease's epoch, so that a borrowed sandbox sees it as newer
     children: dict[str, list[str]] = {}  # those at work, and the hands that each has borrowed
     forked_from: str | None = None  # a branch
     forked_model: str | None = None
+
+    # The work, by repository
     pushes: dict[str, e.Push] = {}
-    verified: e.Verified | None = None
+    tips: dict[str, list[str]] = {}  # where the branch has been, the oldest first
+    wanted_pulls: dict[str, WantedPull] = {}
+    pull_written_at: dict[str, int] = {}  # the position of the last wish that was seen to
     pulls: dict[str, e.Pull] = {}
-    repairs: int = 0
-    replies: int = 0
+    merged: dict[str, e.Pull] = {}  # the latest that was merged, which another may have followed
+    announced_ready: dict[str, int] = {}  # the pull request's number
+    problems: list[str] = []  # the keys of those that have been taken up, each only once
+    verified: e.Verified | None = None
     reviewed: str | None = None
     review_notes: list[str] = []
 
@@ -52,12 +106,26 @@ class State(BaseModel):
         return self.grant.repositories[0]
 
     @property
+    def is_review(self) -> bool:
+        return not self.repository.writable
+
+    @property
     def place(self) -> str:
         return self.repository.name + (f"#{self.origin.thread}" if self.origin.thread else "")
 
     @property
+    def current_thread(self) -> int | None:
+        """Where the talk is. A session that was started on no thread has only its pull request."""
+        pull = self.pulls.get(self.repository.name)
+        return self.talk or (pull.number if pull and pull.is_open else None)
+
+    @property
     def budget(self) -> float:
         return self.budget_override or self.config.budget or 0
+
+    @property
+    def requested_at(self) -> int:
+        return self.last_request.at if self.last_request else 0
 
     @property
     def outcome(self) -> str:
@@ -71,14 +139,42 @@ class State(BaseModel):
         return "reviewed" if self.reviewed else "pushed" if self.pushes else "answered"
 
     @property
-    def waits_for_a_person(self) -> bool:
+    def is_resting(self) -> bool:
+        """The turn ended by itself, with nothing asked of a person."""
+        return self.status == "idle" and self.stop_reason == "end_turn"
+
+    @property
+    def requires_action(self) -> bool:
+        """A turn that ends now leaves a question, a hold or a plan."""
         return bool(self.question or self.held or self.held_calls or self.planning)
+
+    @property
+    def has_pushed_for_the_request(self) -> bool:
+        return self.position_of(e.Pushed) > self.position_of(e.UserMessage)
+
+    @property
+    def just_merged(self) -> e.Pull | None:
+        """Its own pull request, if that was merged and nothing has been pushed since."""
+        name = self.repository.name
+        pull, push = self.pulls.get(name), self.pushes.get(name)
+        is_spent = pull and pull.state == "merged" and push and self.tips.get(name, [])[-1:] == [pull.head]
+        return pull if is_spent and self.grant.own_branch else None
+
+    def position_of(self, *kinds: type[e.Event]) -> int:
+        """Of the latest event of those kinds, or 0."""
+        return max(self.latest.get(kind.type, 0) for kind in kinds)
+
+    def ended_with(self, kind: type[e.Event]) -> bool:
+        """Whether the latest turn logged such an event."""
+        return self.position_of(kind) > self.position_of(e.StatusRunning)
 
     def why_no_push(self, repository: Repository) -> str | None:
         if not repository.writable:
             return "this session may only read this repository"
         if self.origin.ancestors:
             return "a delegated task does not push: commit, and the session that delegated it takes the commits"
+        if self.stopping:
+            return "this session has been stopped"
         return "nothing can be pushed until a writer approves the plan" if self.planning else None
 
     def base_of(self, repository: Repository) -> str:
@@ -86,39 +182,45 @@ class State(BaseModel):
         return pull.base if pull else self.grant.base_of(repository)
 
     def apply(self, event: e.Event) -> None:
-        self.latest[event.type] = event.position
         if isinstance(event, e.Input) and self.status == "idle":
             self.status = "queued"
         match event:
             case e.SessionConfigured():
-                if event.grant.commit != self.grant.commit and not self.repository.writable:
-                    self.sandboxes = {}  # a reviewer starts afresh on each commit
-                self.grant, self.config = event.grant, event.config
-                self.siblings |= {each.key: each for each in event.grant.repositories[1:]}
+                self._configure(event)
             case e.SessionForked():
-                self.sandboxes, self.pushes, self.pulls, self.verified = {}, {}, {}, None
-                self.children, self.approved, self.allowed_hosts, self.budget_override = {}, [], [], None
-                self.forked_from, self.forked_model = event.branch, event.model or self.forked_model
+                self._fork(event)
             case e.UserMessage():
                 self._hear(event)
+            case e.PushApproved():
+                self._approve_push(event)
             case e.UserInterrupt():
-                self.stopping = event.reason
+                self._stop(event)
+            case e.StopNoted():
+                self.last_stop = _later(self.last_stop, event.moment)
             case e.SystemMessage():
-                self.repairs += event.is_repair
+                self._wake_for(event)
+            case e.Woken():
+                self.needs_agent = True
             case e.StatusRunning():
-                self.status, self.stop_reason = "running", None
+                self.status = "running"
+                self.stop_reason = None
             case e.StatusRescheduled():
                 self.status = "rescheduling"
             case e.StatusIdle():
-                self.status, self.stop_reason, self.stopping = "idle", event.stop_reason, None
+                self._end_turn(event)
             case e.OutsiderRead():
                 self.read_outsider = True
-            case e.QuestionAsked():
+            case e.QuestionAsked() if not self.stopping:
                 self.question = event.question
             case e.SandboxStarted():
                 self.sandboxes[event.hand] = event
             case e.SandboxLost():
                 self.sandboxes.pop(event.hand, None)
+                self.busy_hands.discard(event.hand)
+            case e.ProcessesLeft(are_running=True):
+                self.busy_hands.add(event.hand)
+            case e.ProcessesLeft():
+                self.busy_hands.discard(event.hand)
             case e.HandsGiven():
                 self.sandboxes = {hand: each for hand, each in self.sandboxes.items() if hand not in event.hands}
             case e.HandsReceived():
@@ -128,38 +230,210 @@ class State(BaseModel):
                 self.children[event.child] = event.borrows
             case e.ChildEnded():
                 self.children.pop(event.child, None)
-            case e.CallHeld():
-                self.held_calls[event.digest] = event
+            case e.CallHeld() if not self.stopping:
+                self._hold_call(event)
             case e.CallApproved():
                 self.approved = [each for each in self.approved if each != event.digest]
             case e.HostBlocked():
                 self.blocked_hosts.append(event.host)
-            case e.PushHeld():
-                self.held[event.repository] = event.commit
+            case e.PushHeld() if not self.stopping:
+                self._hold_push(event)
+            case e.PushRefused() if event.reason not in self.refusals:
+                self.refusals = [*self.refusals, event.reason][:5]
+            case e.ApprovedPushEnded() if self.to_push.get(event.repository) == event.commit:
+                del self.to_push[event.repository]
             case e.Pushed():
-                self.pushes[event.push.repository] = event.push
-                self.held.pop(event.push.repository, None)
-                self.approved = [each for each in self.approved if each not in (event.push.commit, event.push.unsigned)]
+                self._push(event.push)
             case e.Verified():
                 self.verified = event
+            case e.PullWanted() if not self.stopping:
+                self.wanted_pulls[event.repository] = WantedPull(**event.model_dump(), position=event.position)
+                self.problems += event.problems
+            case e.PullWritten():
+                self._write_pull(event)
             case e.PullChanged():
-                self.pulls[event.pull.repository] = event.pull
+                self._see_pull(event.pull, event.position)
+            case e.PullReady():
+                self._announce_ready(event)
             case e.NoteAnswered():
                 self.replies += 1
             case e.ReviewPosted():
                 self.reviewed = event.commit
                 self.review_notes += event.notes
+        self.latest[event.type] = event.position
+
+    def _configure(self, event: e.SessionConfigured) -> None:
+        if self.is_review and event.grant.commit != self.grant.commit:
+            self.sandboxes = {}  # a reviewer starts afresh on each commit
+        self.grant = event.grant
+        self.config = event.config
+        self.configuration_digest = digest_of(event)
+        self.siblings |= {each.key: each for each in event.grant.repositories[1:]}
+
+    def _fork(self, event: e.SessionForked) -> None:
+        """A fork keeps what its source had read. What the source made or was allowed stays the source's."""
+        kept = ("origin", "grant", "config", "siblings", "latest", "requester", "shown", "read_outsider", "planning")
+        blank = State(**{name: getattr(self, name) for name in kept})
+        blank.forked_from = event.branch
+        blank.forked_model = event.model or self.forked_model
+        for name, value in blank:
+            setattr(self, name, value)
+
+    def _note_request(self, request: e.Request) -> None:
+        self.requester = request.author
+        self.last_request = _later(self.last_request, request.moment or e.Moment(at=int(request.at)))
+        self.requested_in = request.thread if request.door == "thread" else None
+        self.talk = request.thread or self.talk
+        self.stopped = None
+        if request.has_account:
+            self.mention = request.author
 
     def _hear(self, message: e.UserMessage) -> None:
-        self.requester = message.author
-        self.requested_at = max(self.requested_at, message.sent_at or message.at)
-        self.question, self.held, self.held_calls, self.blocked_hosts = None, {}, {}, []
-        self.repairs = self.replies = 0
+        self._note_request(message)
+        self.needs_agent = True
+        self.repairs = 0
+        self.replies = 0
         self.read_outsider |= message.quotes_outsider
-        self.planning |= message.plan_only
-        self.budget_override = message.budget or self.budget_override
         self.shown |= {name: max(last, self.shown.get(name, 0)) for name, last in message.shown.items()}
-        self.planning &= not message.approves_plan
-        self.approved = message.approves or self.approved
+        self.budget_override = message.budget or self.budget_override
         if message.allows_host:
             self.allowed_hosts.append(message.allows_host)
+
+        self.question = None
+        self.plan = None
+        self.planning = (self.planning or message.plan_only) and not message.approves_plan
+        self.approved += message.approves
+        self.held = {name: hold for name, hold in self.held.items() if hold.commit not in message.approves}
+        self.held_calls = {key: call for key, call in self.held_calls.items() if key not in message.approves}
+        self._forget_obstacles()
+        for pull in self.pulls.values():
+            has_given_up = pull.waiting_for in ("person", "resolution") and not pull.obstacle
+            if has_given_up or (message.approves_merge and pull.waiting_for == "leave_to_merge"):
+                self._stop_waiting_on(pull)
+
+    def _approve_push(self, approval: e.PushApproved) -> None:
+        self._note_request(approval)
+        self._forget_obstacles()
+        for repository, commit in approval.commits.items():
+            self.held.pop(repository, None)
+            self.to_push[repository] = commit
+            self.approved.append(commit)
+
+    def _stop(self, stop: e.UserInterrupt) -> None:
+        self.stopping = stop.reason
+        self.stopped = stop.reason
+        self.last_stop = _later(self.last_stop, stop.moment)
+        self.needs_agent = False
+        self.question = None
+        self.plan = None
+        self.held = {}
+        self.held_calls = {}
+        self.approved = []
+        self.to_push = {}
+        self.wanted_pulls = {}
+        self._forget_obstacles()
+        for pull in self.pulls.values():
+            self._stop_waiting_on(pull)
+
+    def _forget_obstacles(self) -> None:
+        self.blocked_hosts = []
+        self.refusals = []
+        self.pull_refusal = None
+
+    def _stop_waiting_on(self, pull: e.Pull) -> None:
+        self.pulls[pull.repository] = pull.model_copy(update={"waiting_for": None, "obstacle": ""})
+        self.stuck_since.pop(pull.repository, None)
+
+    def _wake_for(self, news: e.SystemMessage) -> None:
+        self.needs_agent |= self.stopped is None
+        self.talk = news.thread or self.talk
+        self.problems = [*self.problems, *news.problems][-REMEMBERED:]
+        self._forget_obstacles()
+        if news.is_repair:
+            self.repairs += 1
+
+    def _end_turn(self, ending: e.StatusIdle) -> None:
+        was_asked_again = self.stopping is not None and self.stopped is None
+        self.stop_reason = ending.stop_reason
+        self.stopping = None
+        if was_asked_again:
+            self.status = "queued"
+            return
+        self.status = "idle"
+        self.needs_agent = False
+        if self.planning and ending.stop_reason == "requires_action" and not self.question:
+            self.plan = ending.position
+
+    def _hold_push(self, held: e.PushHeld) -> None:
+        self.refusals = []
+        standing = self.held.get(held.repository)
+        if standing is None or standing.commit != held.commit:
+            self.held[held.repository] = Hold(commit=held.commit, position=held.position)
+
+    def _hold_call(self, held: e.CallHeld) -> None:
+        """It replaces a call of the same tool that an earlier turn left waiting."""
+        if held.digest in self.held_calls:
+            return
+        last_turn_ended = self.position_of(e.StatusIdle)
+        self.held_calls = {
+            digest: call
+            for digest, call in self.held_calls.items()
+            if call.tool != held.tool or call.position > last_turn_ended
+        }
+        self.held_calls[held.digest] = HeldCall(tool=held.tool, input=held.input, position=held.position)
+
+    def _push(self, push: e.Push) -> None:
+        name, commits = push.repository, (push.commit, push.unsigned)
+        self.pushes[name] = push
+        self.refusals = []
+        self.approved = [each for each in self.approved if each not in commits]
+        self._note_tip(name, push.commit)
+        if self.to_push.get(name, "") not in commits:  # an approved push leaves a later hold standing
+            self.held.pop(name, None)
+        pull = self.pulls.get(name)
+        if pull and pull.is_open and pull.head != push.commit:
+            self._stop_waiting_on(pull)
+            self.ready_since.pop(name, None)
+            self.pulls[name] = self.pulls[name].model_copy(update={"checks": [], "waiting_for": "checks"})
+
+    def _note_tip(self, repository: str, commit: str) -> None:
+        others = [each for each in self.tips.get(repository, []) if each != commit]
+        self.tips[repository] = [*others, commit][-REMEMBERED:]
+
+    def _write_pull(self, written: e.PullWritten) -> None:
+        wanted = self.wanted_pulls.get(written.repository)
+        if wanted and wanted.position <= written.wanted:
+            del self.wanted_pulls[written.repository]
+        self.pull_refusal = written.refusal
+        self.pull_written_at[written.repository] = written.wanted
+
+    def _see_pull(self, pull: e.Pull, position: int) -> None:
+        name, known = pull.repository, self.pulls.get(pull.repository)
+        self.pulls[name] = pull
+        if known is None or known.head != pull.head:
+            self._note_tip(name, pull.head)
+        if pull.state == "merged":
+            self.merged[name] = pull
+        has_moved = known is None or _standing(known) != _standing(pull)
+        if has_moved or pull.state != "ready":
+            self.ready_since.pop(name, None)
+        if pull.waiting_for not in NEEDS_A_PERSON:
+            self.stuck_since.pop(name, None)
+        elif has_moved:
+            self.stuck_since[name] = position
+
+    def _announce_ready(self, ready: e.PullReady) -> None:
+        self.announced_ready[ready.repository] = ready.number
+        was_asked_to_review = (self.mention or "").lower() in map(str.lower, ready.reviewers)
+        if not was_asked_to_review:
+            self.ready_since[ready.repository] = ready.position
+
+
+def _standing(pull: e.Pull) -> tuple[object, ...]:
+    return pull.number, pull.head, pull.waiting_for, bool(pull.obstacle)
+
+
+def _later(known: e.Moment | None, new: e.Moment | None) -> e.Moment | None:
+    if known is None or new is None:
+        return known or new
+    return known if new.is_before(known) else new

@@ -16,7 +16,7 @@ def call_text(call: e.ToolUse) -> str:
 
 def full_text(event: e.Event) -> str:
     match event:
-        case e.UserMessage() | e.SystemMessage() | e.Notice() | e.AgentMessage():
+        case e.UserMessage() | e.SystemMessage() | e.Notice() | e.Aside() | e.AgentMessage():
             return event.text
         case e.ToolUse():
             return "\n".join([event.name, *(f"{key}: {value}" for key, value in event.input.items())])
@@ -37,6 +37,18 @@ def gist(event: e.Event) -> str:
             return f"{event.grant.repositories[0].name}, branch {event.grant.branch}"
         case e.UserMessage():
             return f"{event.author}: {event.summary or event.text}"
+        case e.PushApproved():
+            return f"{event.author}: {', '.join(commit[:7] for commit in event.commits.values())}"
+        case e.UserInterrupt():
+            return event.reason
+        case e.StopNoted():
+            return "there was nothing to stop"
+        case e.PullWanted():
+            return event.title
+        case e.PullWritten():
+            return event.refusal or event.repository
+        case e.PullReady():
+            return f"#{event.number}"
         case e.SystemMessage():
             return event.summary or event.text
         case e.AgentPrompt():

@@ -18,7 +18,7 @@ async def fork_session(
 ) -> Session:
     if not 2 < position <= source.position:
         raise Misconfigured(f"--at must be between 3 and {source.position}.")
-    if not source.state.repository.writable:
+    if source.state.is_review:
         raise Misconfigured("A review cannot be forked. Comment `/cowhand review` for another.")
     if ancestors := source.state.origin.ancestors:
         raise Misconfigured(f"This is a delegated task. Fork the session that it is part of, {ancestors[0]}.")

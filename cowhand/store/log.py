@@ -2,18 +2,19 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Row, bindparam, case, insert, select, update
+from sqlalchemy import Connection, Row, bindparam, case, delete, insert, select, update
 
 from cowhand import events as e
 from cowhand.session.state import State
 from cowhand.store.database import Database, time_of, upsert
 from cowhand.store.queue import Doorbell
-from cowhand.store.schema import aliases, events, sessions
+from cowhand.store.schema import aliases, events, sessions, watches
+from cowhand.store.upgrades import read_event
 
 E = TypeVar("E", bound=e.Event)
 SHARED_POOL = "shared"
@@ -83,6 +84,17 @@ def find_session(connection: Connection, alias: str) -> Session | None:
     return Session.from_row(row) if row else None
 
 
+def watchers(connection: Connection, repository: str) -> list[Session]:
+    """The sessions that have an open pull request in that repository."""
+    query = select(sessions).join(watches, watches.c.session_id == sessions.c.id)
+    return list(map(Session.from_row, connection.execute(query.where(watches.c.repository == repository))))
+
+
+def thread_alias(repository: str, number: int, reviewing: bool = False) -> str:
+    """A thread can have two sessions: one that works on it, and one that reviews it."""
+    return f"{repository}#{number}/review" if reviewing else f"{repository}#{number}"
+
+
 def add_alias(connection: Connection, alias: str, session_id: str) -> str:
     """Returns the session that has the alias: the first to ask."""
     connection.execute(upsert(connection, aliases).on_conflict_do_nothing(), {"name": alias, "session_id": session_id})
@@ -113,8 +125,13 @@ def create_session(
     append(connection, session_id, [created, configured])
 
 
+def position_of_key(connection: Connection, session_id: str, key: str) -> int | None:
+    position: int | None = connection.scalar(_KEYED, {"session": session_id, "key": key})
+    return position
+
+
 def has_key(connection: Connection, session_id: str, key: str) -> bool:
-    return connection.scalar(_KEYED, {"session": session_id, "key": key}) is not None
+    return position_of_key(connection, session_id, key) is not None
 
 
 def append(
@@ -159,9 +176,21 @@ def _fold(connection: Connection, session_id: str, facts: list[e.Event]) -> None
         connection.execute(_WAKE, values | {"last_input": inputs[-1].position, "now": time_of(connection)})
     else:
         connection.execute(_UPDATE, values)
+    if any(isinstance(event, e.PullChanged | e.SessionForked) for event in facts):
+        _index_pulls(connection, session_id, state)
     for stop in [event for event in facts if isinstance(event, e.UserInterrupt)]:
         for child in state.children:
             append(connection, child, [e.UserInterrupt(reason=stop.reason)])
+
+
+def _index_pulls(connection: Connection, session_id: str, state: State) -> None:
+    """A session is found by its pull requests for good, and watches them for as long as they are open."""
+    connection.execute(delete(watches).filter_by(session_id=session_id))
+    for name, pull in state.pulls.items():
+        if repository := state.grant.find(name):
+            add_alias(connection, thread_alias(repository.key, pull.number), session_id)
+            if pull.is_open:
+                connection.execute(insert(watches), {"repository": repository.key, "session_id": session_id})
 
 
 def _columns(state: State) -> dict[str, Any]:
@@ -188,18 +217,25 @@ def read_events(
     stop: int | None = None,
     types: Collection[type[e.Event]] | None = None,
 ) -> list[e.Event]:
-    query = select(events.c.type, events.c.position, events.c.at, events.c.data)
+    query = select(events.c.type, events.c.version, events.c.position, events.c.at, events.c.data)
     query = query.where(events.c.session_id == session_id, events.c.position >= start)
     if stop is not None:
         query = query.where(events.c.position < stop)
     if types is not None:
         query = query.where(events.c.type.in_([each.type for each in types]))
     found = []
-    for type_name, position, at, data in connection.execute(query.order_by(events.c.position)):
-        event = e.TYPES[type_name].model_validate_json(data)
+    for type_name, version, position, at, data in connection.execute(query.order_by(events.c.position)):
+        event = read_event(type_name, version, data, at)
         event.position, event.at = position, at
         found.append(event)
     return found
+
+
+def held_pushes(connection: Connection, session: Session) -> list[e.PushHeld]:
+    """Each with its diff."""
+    positions = [hold.position for hold in session.state.held.values()]
+    found = [event for at in positions for event in read_events(connection, session.id, at, at + 1)]
+    return [event for event in found if isinstance(event, e.PushHeld)]
 
 
 class Log:
@@ -257,7 +293,7 @@ class Log:
                 yield event
             start = page[-1].position + 1
 
-    async def follow(self, session_id: str, start: int = 1) -> AsyncIterator[e.Event]:
+    async def follow(self, session_id: str, start: int = 1) -> AsyncGenerator[e.Event, None]:
         grew = asyncio.Event()
 
         def listener(changed: str, _: Sequence[e.Event]) -> None:

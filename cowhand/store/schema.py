@@ -65,6 +65,15 @@ aliases = Table(
     Column("session_id", Text, nullable=False, index=True),
 )
 
+# Stops on threads that had no session, for requests that are delivered after them.
+early_stops = Table(
+    "early_stops",
+    metadata,
+    Column("alias", Text, primary_key=True),
+    Column("moment", Text, nullable=False),
+    Column("expires_at", Double, nullable=False, index=True),
+)
+
 # Sessions with an open pull request in a repository.
 watches = Table(
     "watches",

@@ -6,7 +6,6 @@ from pathlib import Path
 from cowhand import events as e
 from cowhand.testing.model import bash, call, say
 from cowhand.testing.people import until
-from tests.stories.test_triggers import next_second
 from tests.world import FIX, MAIN_JOB, OPEN, commit
 
 NOTE = {"path": "app.py", "line": 2, "body": "Why?"}
@@ -128,7 +127,7 @@ async def test_an_approval_covers_the_diff_that_was_shown_and_no_other(world):
     await world.maintainer.comment(issue, "/cowhand approve")
     await world.github.settled()
     world.github.delivery_fault = None
-    await next_second()
+    await world.advance(1)
     await world.tell(issue, "/cowhand approve")
     assert "+more" in await world.status(issue, "Held again.")
     await world.restart()

@@ -11,9 +11,8 @@ from cryptography.hazmat.primitives.asymmetric.rsa import generate_private_key
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from sqlalchemy import insert, select
 
-from bot.pages import operator_link
-from bot.pages.render import fragment
-from bot.service import front
+from bot.web.pages import operator_link
+from bot.web.pages.render import fragment
 from cowhand import events as e
 from cowhand.config.grant import Repository
 from cowhand.store import schema
@@ -56,7 +55,7 @@ async def test_every_route_refuses_a_stranger_and_every_form_resists_other_sites
             route.method.replace("*", "PUT"),
             re.sub(r"{\w+}", "3", route.resource.canonical.replace("{session}", session.id)),
         )
-        for route in front(world.cowhand.stack.bot).router.routes()
+        for route in world.cowhand.stack.bot.front().router.routes()
         if not route.resource.canonical.startswith(OPEN_TO_ALL)
     ]
     forms = [path for method, path in routes if method == "POST" and not path.startswith("/v1/")]
@@ -101,7 +100,7 @@ async def test_the_operators_link_works_once_and_the_database_is_no_way_in(start
 
         for useless in (link, forged, f"/auth/link?token={cookie.value}", "/auth/link?token=é", "/auth/link"):
             assert (await stranger.get(useless))[0] == 401
-        with mock.patch.dict("bot.pages.tickets.SECONDS", link=1):
+        with mock.patch.dict("bot.web.pages.tickets.SECONDS", link=1):
             await until(lambda: time.time() > issued + 2)
             assert (await stranger.get(stale))[0] == 401
 
@@ -113,7 +112,7 @@ async def test_the_operators_link_works_once_and_the_database_is_no_way_in(start
 
 
 async def test_a_writer_sees_only_their_own_repositories_and_only_while_they_may_write(start, monkeypatch):
-    monkeypatch.setattr("bot.pages.visit.RECHECK_SECONDS", 0.5)
+    monkeypatch.setattr("bot.web.pages.visit.RECHECK_SECONDS", 0.5)
     world = await allow_sign_in(start, deployment=InProcess)
     secret = await world.add_repository("acme/secret", private=True)
     world.person("dana")

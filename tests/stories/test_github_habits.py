@@ -1,22 +1,16 @@
 """Where GitHub lags, or answers in a way that its schemas do not show."""
 
-import time
-from types import SimpleNamespace
-
 import aiohttp
 import pytest
 
-from bot import checks
-from bot.access import may_instruct
-from bot.catch_up import CatchUp
-from bot.diagnosis import examine_github
-from bot.gateway import lfs
-from bot.gateway.cache import GitCache
-from bot.github import payloads, tokens
-from bot.github.app import GitHubApp
-from bot.github.errors import Refused, Unavailable
-from bot.granting import describe
-from bot.manifest import read_manifest
+from bot.access.people import People
+from bot.forge.cache import GitCache
+from bot.forge.errors import Refused, Unavailable
+from bot.forge.github import tokens
+from bot.forge.github.diagnosis import examine_github
+from bot.forge.github.forge import GitHub
+from bot.forge.github.manifest import read_manifest
+from bot.forge.model import CheckResult, RepositoryInfo, User
 from cowhand.testing.github import dispatch
 from cowhand.testing.model import say
 from cowhand.testing.people import until
@@ -33,10 +27,10 @@ async def scene(start):
     world = await start(deployment=None, private=True)
     await world.maintainer.open_issue("Broken")
     async with aiohttp.ClientSession() as http:
-        app = GitHubApp(settings := world.settings(), http)
-        world.bot = SimpleNamespace(settings=settings, github=app, git=GitCache(settings, app))
-        world.api = app.repo(world.repo.installation_id, world.repo.id)
-        world.granted = describe(world.api, payloads.Repository(id=world.repo.id, full_name="acme/widgets"))
+        world.forge = GitHub(settings := world.settings(), http, world.log.database)
+        world.cache, world.api = GitCache(settings, world.forge), world.forge.repo(world.where)
+        known = RepositoryInfo(id=world.repo.id, full_name="acme/widgets", private=True, default_branch="main")
+        world.granted = known.granted(world.forge.url, world.repo.installation_id)
         yield world
 
 
@@ -48,12 +42,11 @@ async def test_a_new_token_is_kept_until_github_knows_it(scene, monkeypatch):
         return refuse(record)
 
     monkeypatch.setattr(dispatch, "_unheard_of", refuse_once)
-    batch = lfs.Batch(operation="upload", objects=[{"oid": "0" * 64, "size": 1}])
 
     await scene.api.post("issues/1/comments", body="Once")
-    await scene.bot.git.refresh(scene.granted)
-    (offer,) = await lfs._ask_upstream(scene.bot, scene.granted, batch)
-    await scene.bot.github.client(scene.api.installation, None, "list").getitem("/installation/repositories")
+    await scene.cache.refresh(scene.granted)
+    (offer,) = await scene.api.lfs_batch("upload", [{"oid": "0" * 64, "size": 1}])
+    await scene.forge.repositories(scene.where.installation)
 
     assert {401, 403, 404} <= {each.status for each in scene.github.requests}
     assert len(scene.github.issued_tokens) == 4 and len(scene.repo.comments) == 1
@@ -78,24 +71,24 @@ async def test_limits_and_faults_in_disguise_are_worth_another_try(scene, kind, 
 async def test_deleted_issues_etags_and_the_bots_address(scene):
     for _ in range(2):
         await scene.api.get("issues/1")
-    scene.bot.github.forget(scene.api.installation)
+    scene.forge.forget(scene.where.installation)
     await scene.api.get("issues/1")
     scene.github.delete_issue(scene.repo, 1)
 
     assert await scene.api.find("issues/1") is None
     assert [each.status for each in scene.github.requests if each.path.endswith("issues/1")] == [200, 304, 200, 410]
-    assert (await scene.bot.github.author(scene.api)).email.endswith("+cowhand[bot]@users.noreply.127.0.0.1")
+    assert (await scene.api.author()).email.endswith("+cowhand[bot]@users.noreply.127.0.0.1")
 
 
 async def test_an_inactive_webhook_and_a_persons_installation(scene):
     scene.github.add_user("ada")
     assert "members" not in (await scene.add_repository("ada/notes")).installation.permissions
-    scene.bot.settings.public_url = "http://127.0.0.1:1"
+    scene.forge.app.settings.public_url = "http://127.0.0.1:1"
 
-    (fault,) = [each async for each in examine_github(scene.bot) if not each.is_well]
+    (fault,) = [each async for each in examine_github(scene.forge, scene.cache) if not each.is_well]
 
     assert "make the webhook active" in str(fault) and scene.github.requests[-1].status == 404
-    assert (await CatchUp().run(scene.bot, SimpleNamespace(result={})))["handled"] == {}
+    assert [each async for each in scene.forge.missed_deliveries(0, ())] == []
 
 
 async def test_each_permission_of_the_app_is_needed(scene, monkeypatch):
@@ -105,21 +98,20 @@ async def test_each_permission_of_the_app_is_needed(scene, monkeypatch):
     await scene.maintainer.post("pulls", title="Topic", head="topic", base="main")
     job = await scene.maintainer.post("check-runs", name="tests", head_sha=head, conclusion="failure", log="Oh no")
     scene.github.add_team("acme", "core", ["maintainer"])
-    scene.bot.settings.allowed_teams = ["acme/core"]
     api = scene.api
 
     async def log():
-        assert "Oh no" in await checks.log_of(api, checks.Result("tests", "failed", job=job["id"]))
+        assert "Oh no" in await api.log(CheckResult(name="tests", state="failed", id=job["id"], has_log=True))
 
     async def team():
-        assert await may_instruct(api, payloads.Person(login="maintainer", type="User"))
+        assert await People(["acme/core"], scene.clock).may_instruct(api, User(login="maintainer"))
 
     uses = {
-        "contents": lambda: scene.bot.git.refresh(scene.granted),
+        "contents": lambda: scene.cache.refresh(scene.granted),
         "issues": lambda: api.post("issues", title="Scheduled"),
         "pull_requests": lambda: api.patch("pulls/2", title="Renamed"),
-        "checks": lambda: checks.results_for(api, head, "main"),
-        "statuses": lambda: checks.results_for(api, head, "main"),
+        "checks": lambda: api.checks(head),
+        "statuses": lambda: api.checks(head),
         "actions": log,
         "members": team,
     }
@@ -127,12 +119,11 @@ async def test_each_permission_of_the_app_is_needed(scene, monkeypatch):
     granted = scene.repo.installation.permissions
     for name, use in uses.items():
         level = granted.pop(name)
-        scene.bot.github.forget(api.installation)
+        scene.forge.forget(scene.where.installation)
         with pytest.raises((Refused, AssertionError)):
             await use()
         granted[name] = level
-        scene.bot.github.forget(api.installation)
-        scene.bot.github.permissions.clear()
+        scene.forge.forget(scene.where.installation)
         await use()
 
 
@@ -165,7 +156,7 @@ async def test_a_label_that_is_put_back_counts_although_its_event_is_listed_late
     await world.maintainer.delete(f"issues/{issue}/labels/cowhand")
     await world.quiet()
     for event in world.repo.issues[issue].events:
-        event.created_at = time.time() - 100
+        event.created_at = world.clock() - 100
     world.github.event_lag, since = 50, len(world.github.requests)
 
     await world.maintainer.label(issue)

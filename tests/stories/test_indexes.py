@@ -16,7 +16,7 @@ import pytest
 from aiohttp import web
 from yarl import URL
 
-from bot.indexes import local_link, stays_inside
+from bot.gateway.indexes import local_link, stays_inside
 from bot.vault.entries import Index
 from bot.vault.store import Vault
 from cowhand import events as e

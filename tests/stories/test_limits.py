@@ -11,9 +11,12 @@ import pytest
 from PIL import Image
 from sqlalchemy import select
 
-from bot import granting, images, polling, schedule, threads
-from bot.gateway import push, signing
-from bot.jobs import Attempt
+from bot.access import grants as granting
+from bot.forge.github import signing
+from bot.gateway import hold, push
+from bot.intake import polling, schedule
+from bot.outbox.jobs import Attempt
+from bot.reading import images, threads
 from cowhand import events as e
 from cowhand.config.file import parse_config
 from cowhand.config.repository import ConfigError
@@ -55,7 +58,7 @@ async def test_a_push_that_is_too_large_to_take_show_or_sign_is_refused_with_the
     assert await git(world.repo.path, "diff", "--name-only", "main", BRANCH) == "c"
 
     await world.outsider.comment(issue, "Me too.")
-    long_diff = f"yes {'a' * 99} | head -c {push.LARGEST_HELD_DIFF} > long"
+    long_diff = f"yes {'a' * 99} | head -c {hold.LARGEST_HELD_DIFF} > long"
     unreadable, held = await go_on(world, issue, pushing(long_diff), pushing("touch d"))
     assert "too large to read" in unreadable and "held until a writer approves" in held
     assert len(await world.events(issue, e.PushHeld)) == 1
@@ -134,18 +137,22 @@ async def test_ten_tasks_run_none_over_a_day_late_and_polling_leaves_a_reserve(w
     async def stay_closed(*_):
         return {}
 
-    monkeypatch.setattr(schedule.OpenOwnIssue, "run", stay_closed)
+    bot.jobs.handle(schedule.OpenOwnIssue, stay_closed)
     tasks = [task("stale", 25), *(task(f"task{number}", 23) for number in range(9))]
     await world.push("main", {CONFIG: "schedule:\n" + "".join(tasks)})
 
-    await schedule.Timetable(installation=installation).run(bot, Attempt("t", False, {"at": now - 3 * 86400}))
+    scheduler = schedule.Scheduler(bot.settings, bot.forge, bot.jobs, bot.gateway.pacer, commands=None)
+    await scheduler.read_timetable(
+        schedule.Timetable(installation=installation), Attempt("t", False, {"at": now - 3 * 86400})
+    )
 
     query = select(jobs.c.key).where(jobs.c.key.startswith("scheduled/"))
     assert len(await world.log.database.read(lambda c: c.scalars(query).all())) == 9
     with pytest.raises(ConfigError, match="at most 10"):
         parse_config(("schedule:\n" + "".join(tasks * 2)).encode(), CONFIG)
 
-    poll = partial(polling.Poll(installation=installation).run, bot)
+    poller = polling.Poller(bot.settings, bot.forge, bot.log, bot.people, bot.inbox)
+    poll = partial(poller.poll, polling.Poll(installation=installation))
     plenty = await poll(Attempt("p", False, {}))
     assert plenty["not_before"] < plenty["at"] + 60
     monkeypatch.setattr(polling, "RESERVE", 1)

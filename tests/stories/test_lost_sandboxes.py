@@ -108,7 +108,7 @@ async def test_git_caches_over_their_limit_are_dropped_and_made_again(start):
     for path in (cache, cache / "used"):
         os.utime(path, (time.time() - 86400,) * 2)
 
-    await world.cowhand.stack.bot.git.trim()
+    await world.cowhand.stack.bot.gateway.cache.trim()
 
     assert not cache.exists()
     await world.tell(issue, "@cowhand go on")

@@ -92,7 +92,7 @@ async def test_a_rate_limited_session_holds_no_worker(start):
     timer = select(sessions.c.wake_at, sessions.c.lease_until).where(this)
     assert tuple(await world.log.database.read(lambda c: c.execute(timer).one())) == (parked.until, 0)
 
-    await world.log.database.write(lambda c: c.execute(update(sessions).where(this).values(wake_at=time.time())))
+    await world.log.database.write(lambda c: c.execute(update(sessions).where(this).values(wake_at=world.clock())))
     await world.rested(waiting)
     assert (await world.status(waiting)).startswith("Hello.")
 

@@ -6,8 +6,8 @@ import sys
 import pytest
 from sqlalchemy import select, update
 
-from bot.github.client import seconds_limited
-from bot.outbox import Comment
+from bot.forge.github.client import seconds_limited
+from bot.outbox.comments import Commenter, ShowComment
 from cowhand import events as e
 from cowhand.store.schema import jobs, sessions
 from cowhand.testing.model import bash, say
@@ -85,42 +85,44 @@ async def test_a_rate_limit_is_waited_out_in_silence(world, kind, status):
 
 
 def test_what_counts_as_a_rate_limit():
-    assert seconds_limited(403, {}, b'{"message": "You have exceeded a secondary rate limit"}') == 60
-    assert seconds_limited(200, {"retry-after": "7"}, b'{"errors":[{"type":"RATE_LIMITED"}]}') == 7
-    assert seconds_limited(403, {}, b'{"message": "Resource not accessible by integration"}') is None
-    assert seconds_limited(200, {}, b'{"name":"RATE_LIMITED","description":"A rate limit"}') is None
+    assert seconds_limited(403, {}, b'{"message": "You have exceeded a secondary rate limit"}', 0) == 60
+    assert seconds_limited(200, {"retry-after": "7"}, b'{"errors":[{"type":"RATE_LIMITED"}]}', 0) == 7
+    assert seconds_limited(403, {}, b'{"message": "Resource not accessible by integration"}', 0) is None
+    assert seconds_limited(200, {}, b'{"name":"RATE_LIMITED","description":"A rate limit"}', 0) is None
 
 
 async def test_a_list_that_outgrows_its_cached_page_is_read_to_its_end(world):
     issue = await world.maintainer.open_issue("Long")
-    repo = world.cowhand.stack.bot.github.repo(world.repo.installation_id, world.repo.id)
+    repo = world.cowhand.stack.bot.forge.repo(world.where)
     world.github.webhook_urls = []
     for count in range(1, 102):
         await world.maintainer.comment(issue, "More.")
         if count >= 100:
-            assert len(await repo.all(f"issues/{issue}/comments")) == count
+            assert len(await repo.comments(issue)) == count
 
 
 async def test_a_bot_whose_job_was_taken_over_does_not_post(world):
     issue, bot = await world.maintainer.open_issue("Quiet"), world.cowhand.stack.bot
     this = jobs.c.key == "note"
 
-    class Overtaken(Comment, kind="overtaken"):
-        async def is_needed(self, repo, attempt):
-            if not attempt.is_retry:
-                await bot.database.write(lambda c: c.execute(update(jobs).where(this).values(lease="another bot")))
-            return True
+    class Overtaken(ShowComment, kind="overtaken"):
+        pass
 
-    address = {"installation": world.repo.installation_id, "repository": world.repo.id}
-    await bot.jobs.add("note", Overtaken(**address, thread=issue, body="Once."))
-    await until(lambda: bot.database.read(lambda c: c.scalar(select(jobs.c.lease).where(this)) == "another bot"))
+    async def show_once_overtaken(job, attempt):
+        if not attempt.is_retry:
+            await bot.log.database.write(lambda c: c.execute(update(jobs).where(this).values(lease="another bot")))
+        return await Commenter(bot.forge, bot.log.database, bot.gateway.pacer).show(job, attempt)
+
+    bot.jobs.handle(Overtaken, show_once_overtaken)
+    await bot.jobs.add("note", Overtaken(**dict(world.where), thread=issue, body="Once."))
+    await until(lambda: bot.log.database.read(lambda c: c.scalar(select(jobs.c.lease).where(this)) == "another bot"))
 
     assert await bot.jobs.wait_for("note", 0.5) is None
     assert await world.maintainer.bot_comments(issue) == []
-    await bot.database.write(lambda c: c.execute(update(jobs).where(this).values(lease_until=0)))
+    await bot.log.database.write(lambda c: c.execute(update(jobs).where(this).values(lease_until=0)))
     assert await bot.jobs.wait_for("note", 60)
     assert await world.maintainer.bot_comments(issue) == ["Once."]
-    assert await bot.database.read(lambda c: c.scalar(select(jobs.c.payload).where(this))) == ""
+    assert await bot.log.database.read(lambda c: c.scalar(select(jobs.c.payload).where(this))) == ""
 
 
 async def test_a_session_that_waits_for_the_model_holds_no_worker(start):

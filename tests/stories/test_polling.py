@@ -3,12 +3,12 @@
 import asyncio
 import time
 
-from bot import jobs, polling
+from bot.intake import polling
+from bot.outbox import jobs
 from cowhand import events as e
 from cowhand.testing.model import bash, say
 from cowhand.testing.people import BOT, until
 from tests.stories.see_through import OPTIONS, see_through
-from tests.stories.test_triggers import next_second
 
 
 async def polled(start, monkeypatch, **options):
@@ -146,7 +146,7 @@ async def test_a_description_that_was_withheld_comes_with_the_next_request(start
     await world.cowhand.start()
     await world.rested(issue)
 
-    await next_second()
+    await world.advance(1)
     await world.maintainer.comment(issue, "@cowhand the description is fine, go on")
     await world.rested(issue, turns=2)
 

@@ -13,7 +13,6 @@ from cowhand.testing.model import Fault, bash, call, say, wire
 from cowhand.testing.people import until
 from tests.deployments import InProcess
 from tests.stories.test_lost_sandboxes import destroy_sandboxes
-from tests.stories.test_triggers import next_second
 from tests.visitors import visiting
 from tests.world import MAIN_JOB, commit
 from worker.hands.shell import ShellHand
@@ -139,7 +138,7 @@ async def undelivered(world, number, words):
     await world.maintainer.comment(number, words)
     await world.github.settled()
     world.github.delivery_fault = lambda delivery: None
-    await next_second()
+    await world.advance(1)
     return [each for each in world.github.deliveries if each.event == "issue_comment"][-1]
 
 
@@ -217,7 +216,7 @@ async def test_a_review_that_was_a_draft_during_one_request_is_read_with_the_nex
     await world.rested(1)
 
     await colleague.post(f"pulls/1/reviews/{draft['id']}/events", event="REQUEST_CHANGES")
-    await next_second()
+    await world.advance(1)
     await world.tell(1, "@cowhand deal with that review")
     await world.tell(1, "@cowhand thanks")
 
@@ -233,7 +232,7 @@ async def test_a_request_in_a_review_brings_those_submitted_while_it_was_a_draft
     await world.maintainer.post("pulls", title="Topic", head="topic", base="main")
     draft = await world.maintainer.post("pulls/1/reviews", comments=[note | {"body": "Rename it."}])
     await world.person("colleague").review(1, "Too blunt.", notes=[note | {"body": "Why one?"}])
-    await next_second()
+    await world.advance(1)
 
     await world.maintainer.post(f"pulls/1/reviews/{draft['id']}/events", event="COMMENT", body="@cowhand fix both")
     await world.rested(1)

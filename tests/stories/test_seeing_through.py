@@ -1,13 +1,11 @@
 """A pull request on its way to the merge: checks, repairs, conflicts and reviews."""
 
 import asyncio
-import time
-from datetime import datetime
 
 import pytest
 from sqlalchemy import select
 
-from bot.watch import Planner
+from bot.reconcile import act
 from cowhand import events as e
 from cowhand.store.schema import jobs
 from cowhand.testing.model import bash, call, in_order, say
@@ -103,10 +101,10 @@ async def test_a_check_or_a_stop_that_comes_during_a_look_is_not_lost(start, mon
     if isinstance(world.cowhand, Processes):
         pytest.skip("needs the bot in this process")
     await world.work(*MAIN_JOB)
-    plan, meanwhile = Planner.plan, []
+    observe, meanwhile = act.observe, []
 
-    async def slow_plan(planner):
-        made = await plan(planner)
+    async def observe_slowly(*arguments):
+        made = await observe(*arguments)
         while meanwhile:
             await meanwhile.pop()()
         return made
@@ -123,7 +121,7 @@ async def test_a_check_or_a_stop_that_comes_during_a_look_is_not_lost(start, mon
         await world.maintainer.check(BRANCH, "tests", "success")
         await until(lambda: world.log.database.read(lambda c: looks_asked_for(c) > before))
 
-    monkeypatch.setattr(Planner, "plan", slow_plan)
+    monkeypatch.setattr(act, "observe", observe_slowly)
     meanwhile.append(pass_the_check)
     await world.maintainer.patch("pulls/2", title="Answer 42 at last")
     await world.status(1, "**Ready for review: #2**, Answer 42 at last")
@@ -285,9 +283,8 @@ async def test_a_fork_that_is_pushed_to_after_the_call_starts_nothing(world):
     fork, _ = await fork_pull(world)
     world.github.delivery_fault = lambda delivery: "drop"
     await world.maintainer.comment(1, "@cowhand finish this")
-    (comment,) = await world.maintainer.get("issues/1/comments")
     await world.github.settled()
-    await until(lambda: time.time() > datetime.fromisoformat(comment["created_at"]).timestamp() + 1)
+    await world.advance(1)
     await world.push("idea", {"idea": "unseen"}, "outsider", fork)
 
     await world.restart()

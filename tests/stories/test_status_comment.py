@@ -2,10 +2,10 @@
 
 import random
 
-from bot.mirror.pacing import delay_for
-from bot.mirror.report import Report
-from bot.outbox import marker
+from bot.outbox.markers import marker
 from bot.posts import tidy
+from bot.reconcile.pacing import delay_for
+from bot.reconcile.report import Report
 from cowhand import events as e
 from cowhand.testing.github.traffic import Limits
 from cowhand.testing.model import Fault, bash, call, say
@@ -100,7 +100,7 @@ async def test_300_steps_stay_under_a_tenth_of_githubs_hourly_limits(world):
 
 
 def test_an_hour_of_unbroken_work_makes_fewer_edits_than_a_tenth_of_the_limit():
-    report, now, edits = Report(status="running", steps=1), 0, 0
+    report, now, edits = Report(steps=1), 0, 0
     while now < 3600:
         now, edits = now + delay_for(report, False, now), edits + 1
     print(f"{edits} edits")

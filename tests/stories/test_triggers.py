@@ -16,11 +16,6 @@ from tests.deployments import InProcess
 from tests.world import FILES
 
 
-async def next_second():
-    """GitHub's clock has no finer grain."""
-    await asyncio.sleep(1.01 - time.time() % 1)
-
-
 async def requests(world, number, **where):
     return await world.events(number, e.UserMessage, **where)
 
@@ -83,7 +78,7 @@ async def test_only_people_with_write_access_instruct_it(world):
 
 
 async def test_a_bot_with_a_persons_account_cannot_keep_it_going(start, monkeypatch):
-    monkeypatch.setattr("bot.triggers.commands.THREAD_BURST", 3)
+    monkeypatch.setattr("bot.intake.commands.THREAD_BURST", 3)
     world = await start(deployment=InProcess)
     issue = await world.maintainer.open_issue("Loop")
     world.github.fail("GET", r"/issues/1/comments", times=3)  # tried again, but counted once
@@ -123,7 +118,7 @@ async def test_the_agent_reads_what_the_writer_saw(start):
     await world.github.settled()
     (late,) = [each for each in world.github.deliveries if each.action == "labeled"]
     world.github.delivery_fault = None
-    await next_second()
+    await world.advance(1)
     await world.outsider.patch(f"issues/comments/{comment}", body="SECRET")
     await world.outsider.patch(f"issues/{issue}", title="SECRET", body="SECRET")
     await world.outsider.comment(issue, "SECRET")

@@ -11,7 +11,8 @@ from urllib.parse import urlencode
 
 from sqlalchemy import select
 
-from bot.webhook import EVENTS, LARGEST_BODY
+from bot.forge.github.webhooks import EVENTS
+from bot.intake.webhook import LARGEST_BODY
 from cowhand.store.schema import jobs
 from cowhand.testing.model import say
 from tests.deployments import as_environment
@@ -95,6 +96,7 @@ async def test_with_no_secret_it_does_not_start(start):
 async def test_recorded_payloads_are_taken_to_the_end_of_their_jobs(world, shared):
     await world.maintainer.open_issue("One")
     paths, stored, elsewhere = sorted((shared / "webhooks").glob("*/*.json")), set(), set()
+    reviews = set()
     for path in paths:
         event, payload = path.parent.name, json.loads(path.read_bytes())
         installed = payload | {"installation": {"id": world.repo.installation_id}}
@@ -104,12 +106,13 @@ async def test_recorded_payloads_are_taken_to_the_end_of_their_jobs(world, share
             status, outcome = await deliver(world, event, each, {"X-GitHub-Delivery": guid})
             assert status == 202, (path, outcome)
             stored |= {event} if outcome == "stored" else set()
+            reviews |= {f"delivery/{guid}"} if event.startswith("pull_request_review") else set()
             elsewhere |= set() if each is ours else {f"delivery/{guid}"}
     await world.quiet()
 
     assert stored == EVENTS.keys() & {path.parent.name for path in paths}
     for row in await deliveries(world):
         # The stand-in has neither the recorded installations and repositories, nor the recorded reviews.
-        is_missing = row.key in elsewhere or row.kind.startswith("pull_request_review")
+        is_missing = row.key in elsewhere or row.key in reviews
         assert row.result == "{}" or (is_missing and re.search("answered (404|422)", row.result)), row
     assert world.model.requests == []

@@ -10,6 +10,7 @@ from cowhand import events as e
 from cowhand.errors import Failure, ToolError
 from cowhand.store.log import LeaseLost
 from cowhand.telemetry import SECONDS, record_error
+from worker.hands.approved import ApprovedPushes
 from worker.hands.base import Hand, current_call
 from worker.hands.delegate import DelegateHand
 from worker.hands.github import AskHand, GitHubHand
@@ -34,6 +35,7 @@ class Hands:
         shell = ShellHand(session, remote=[name for name in chosen if name not in installed])
         kinds: list[type[Hand]] = [AskHand, RecallHand, MemoryHand, McpHand]
         kinds += [installed[name] for name in chosen if name in installed]
+        self._approved = ApprovedPushes(session, shell)
         self._hands = [shell, GitHubHand(session, shell), DelegateHand(session, shell)]
         self._hands += [kind(session) for kind in kinds]
 
@@ -61,6 +63,10 @@ class Hands:
         result = e.ToolResult(tool_use_id=call.id, content=content, is_error=is_error, seconds=seconds)
         await self.session.emit(result)
         return result
+
+    async def push_approved(self) -> bool:
+        """Returns whether the agent has been told of a push that failed."""
+        return await self._approved.push()
 
     async def interrupt(self) -> None:
         for hand in self._hands:

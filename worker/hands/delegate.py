@@ -89,7 +89,7 @@ class DelegateHand(RepeatableHand):
             )
             text = prompt("task", author="the agent that delegated this", text=wanted.task)
             task = e.UserMessage(
-                author=state.requester, text=text, summary=wanted.task[:500], sent_at=state.requested_at
+                author=state.requester, text=text, summary=wanted.task[:500], moment=state.last_request
             )
             part = configured.model_copy(update={"config": config})
             started.append(family.start_child(connection, session.id, call.id, part, task, sorted(set(wanted.hands))))

@@ -7,7 +7,8 @@ from cowhand.errors import ToolError
 from cowhand.store.log import append, read_events, read_session
 from cowhand.tools import Ask, OpenPullRequest, ReadThread, ReplyToNote, SubmitReview
 from worker.hands.base import RepeatableHand, current_call
-from worker.hands.shell import ShellHand
+from worker.hands.shell import PushIsHeld, ShellHand
+from worker.prompts import prompt
 from worker.session import LeasedSession
 
 
@@ -21,7 +22,10 @@ class GitHubHand(RepeatableHand):
     async def execute(self, name: str, input: e.Json) -> str:
         session, remarks = self.session, ""
         if name == OpenPullRequest.name:
-            remarks = await self._shell.push(OpenPullRequest.parse(input).repository)
+            try:
+                remarks = await self._shell.push(OpenPullRequest.parse(input).repository)
+            except PushIsHeld:
+                return prompt("held")
         call = {"id": current_call.get().id, "input": input}
         answer = await session.runtime.gateway.ask(session.lease, f"/tools/{name}", call)
         return f"{answer}\n{remarks}".strip()

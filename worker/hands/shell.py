@@ -30,6 +30,10 @@ INTERRUPT_SECONDS = 5
 Use = Callable[[Sandbox], Awaitable[str]]
 
 
+class PushIsHeld(Exception):
+    pass
+
+
 class ShellHand(Hand):
     tools = (Bash, Editor)
 
@@ -85,6 +89,9 @@ class ShellHand(Hand):
         async def push(sandbox: Sandbox) -> str:
             result = await sandbox.script("push", repository)
             if result.exit_code:
+                await self.session.catch_up()
+                if state.position_of(e.PushHeld) > current_call.get().position:
+                    raise PushIsHeld
                 raise ToolError(f"The push failed, so no pull request was opened.\n{result.output}")
             return result.output
 

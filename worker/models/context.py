@@ -45,6 +45,7 @@ class Context:
         self.recent_steps: deque[int] = deque(maxlen=32)
         self._owed: list[e.Json] = []  # opens the next user message, ahead of any input
         self._inputs: list[tuple[int, e.Json]] = []
+        self._asides: set[int] = set()  # the positions of inputs that need no reply
         self._paused = False
         self._known_tokens = len(prompt.model_dump_json()) // BYTES_PER_TOKEN
 
@@ -66,7 +67,8 @@ class Context:
 
     @property
     def needs_reply(self) -> bool:
-        return bool(self._owed or self._inputs or self._paused)
+        has_input = any(at not in self._asides for at, _ in self._inputs)
+        return bool(self._owed or has_input or self._paused)
 
     @property
     def opens_with_api_summary(self) -> bool:
@@ -97,6 +99,9 @@ class Context:
                     self._add_reply(event)
                 case e.UserMessage() | e.SystemMessage() | e.Notice():
                     self._add_input(event)
+                case e.Aside():
+                    self._inputs.append((event.position, text_block(event.text)))
+                    self._asides.add(event.position)
                 case e.StatusIdle():
                     for call in list(self.open_calls):
                         self._close(call.id, NOT_FINISHED, is_error=True)

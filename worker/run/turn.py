@@ -57,13 +57,19 @@ async def _work(session: LeasedSession, hands: Hands) -> Ending:
         record_error(failure.layer, error)
         explanation = e.SessionError(layer=failure.layer, message=str(failure), next_step=failure.next_step)
         return [explanation, e.StatusIdle(stop_reason="error")]
-    return [e.StatusIdle(stop_reason="requires_action" if session.state.waits_for_a_person else "end_turn")]
+    return [e.StatusIdle(stop_reason="requires_action" if session.state.requires_action else "end_turn")]
 
 
 async def _unless_stopped(session: LeasedSession, hands: Hands) -> None:
     async def work() -> None:
-        async with session.meter:
-            await find_harness(session.state.origin.harness).run(session, hands)
+        harness = find_harness(session.state.origin.harness)
+        await hands.push_approved()
+        if session.state.needs_agent:
+            async with session.meter:
+                await harness.run(session, hands)
+                # An approval may have come during the turn, and its push may have failed.
+                while await hands.push_approved():
+                    await harness.run(session, hands)
         await hands.finish()
 
     if session.state.stopping:

@@ -13,10 +13,14 @@ from worker.sandbox.fleet import Fleet
 from worker.sandbox.provider import SandboxError, SandboxGone
 from worker.session import LeasedSession
 from worker.workspace.boot import boot, get_ready
+from worker.workspace.branch import Branch
 from worker.workspace.checkpoints import Checkpoints, may_change_files
+from worker.workspace.recipe import plan_for
 from worker.workspace.sandbox import Sandbox, how_to_allow
+from worker.workspace.services import start_services
 
 HANDOVER_SECONDS = 0.7
+STOPPED_MARK = "/tmp/.cowhand-stopped"
 
 
 class Workspace:
@@ -26,7 +30,8 @@ class Workspace:
         self._checkpoints = Checkpoints(session, name)
         self._notes: list[str] = []
         self._told: set[str] = set()
-        self._resynced: set[str] = set()
+        self._branch = Branch(session.state)
+        self._services_checked = 0  # the position of the last stop after which they were seen to
         self._configured = 0  # the position of the last grant that the sandbox was held against
         # An earlier worker's, which it may not have lived to tell the model about.
         self._inherited = session.state.sandboxes.get(name)
@@ -43,7 +48,8 @@ class Workspace:
             had_one = e.SandboxLost.type in self.session.state.latest
             await self._tell_of_boot(call, inherited.restored, [], had_one)
         with suppress(SandboxGone):  # the call itself will find out
-            await self._adopt_signed_commits(sandbox)
+            await self._restart_services(sandbox)
+            self._notes += await self._branch.catch_up(sandbox, call)
         return sandbox
 
     async def reconnect(self) -> Sandbox | None:
@@ -89,13 +95,20 @@ class Workspace:
         with suppress(SandboxError):
             if sandbox := await self.reconnect():
                 await sandbox.link.interrupt()
+                await sandbox.link.end_processes()
+                await sandbox.link.write_file(STOPPED_MARK, b"")
 
     async def rest(self) -> None:
         """No turn ends before its checkpoint is stored, even if an earlier worker did the work."""
         session = self.session
+        with suppress(SandboxError):
+            if self._sandbox and await self._branch.keep_held(self._sandbox):
+                self._checkpoints.save_soon(self._sandbox, session.position)
         await self._checkpoints.flush()
         if self.name not in session.state.sandboxes:
             return
+        if self._sandbox:
+            await self._note_processes(self._sandbox)
         unsaved = await self._checkpoints.unsaved_steps(session.position + 1)
         sandbox = await self.reconnect() if unsaved else self._sandbox
         if sandbox and unsaved:
@@ -185,12 +198,20 @@ class Workspace:
             self._notes.append(note)
         return bool(missing)
 
-    async def _adopt_signed_commits(self, sandbox: Sandbox) -> None:
+    async def _restart_services(self, sandbox: Sandbox) -> None:
+        """A stop ends every process, those of the `start` commands too."""
         state = self.session.state
-        for push in state.pushes.values():
-            repository = state.grant.find(push.repository)
-            if repository and push.unsigned and push.commit not in self._resynced:
-                result = await sandbox.script("resync", repository, UNSIGNED=push.unsigned, SIGNED=push.commit)
-                if result.exit_code:
-                    self._notes.append(f"GitHub signed your commits anew. Move onto them: {result.output}")
-                self._resynced.add(push.commit)
+        stopped = state.position_of(e.UserInterrupt)
+        if stopped <= max(self._services_checked, state.position_of(e.SandboxStarted)):
+            return
+        self._services_checked = stopped
+        if (await sandbox.run(f"rm {STOPPED_MARK}")).exit_code == 0:
+            plan = await plan_for(self.session)
+            if problem := await start_services(sandbox, plan.recipe):
+                self._notes.append(problem)
+
+    async def _note_processes(self, sandbox: Sandbox) -> None:
+        with suppress(SandboxError):
+            are_running = await sandbox.link.count_processes() > 0
+            if are_running != (self.name in self.session.state.busy_hands):
+                await self.session.emit(e.ProcessesLeft(hand=self.name, are_running=are_running))

@@ -1,0 +1,1 @@
+"""Who may instruct a session, and what a session may read."""

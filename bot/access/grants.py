@@ -1,0 +1,61 @@
+"""Works out a session's grant: its branch and its repositories."""
+
+import asyncio
+import re
+from urllib.parse import urlsplit
+
+from bot.forge.model import PullRequest, Thread
+from bot.forge.protocol import Repo
+from cowhand.config.grant import Grant, Repository, branch_name, serves
+from cowhand.config.repository import Config
+from cowhand.config.settings import Settings
+
+MOST_SIBLINGS = 20
+
+
+async def first_grant(
+    repo: Repo, own: Repository, thread: Thread, prefix: str, pull: PullRequest | None, commit: str | None
+) -> Grant:
+    branch = branch_name(prefix, thread.number, thread.title)
+    if pull is None:
+        return Grant(repositories=[own], branch=branch, base=own.default_branch)
+    if not pull.is_open and own.writable:
+        return Grant(repositories=[own], branch=branch, base=pull.base)
+    if not own.writable or pull.fork or pull.branch == own.default_branch or await repo.is_protected(pull.branch):
+        return Grant(repositories=[own], branch=branch, base=pull.base, commit=commit)
+    return Grant(repositories=[own], branch=pull.branch, base=pull.base, own_branch=False)
+
+
+async def siblings(
+    repo: Repo, own: Repository, config: Config, gitmodules: str, requester: str, settings: Settings
+) -> list[Repository]:
+    """The further repositories and submodules that this requester could use themselves."""
+    listed = [name.lower() for name in config.repositories if own.writable]
+    owner = own.name.partition("/")[0].lower()
+    wanted = {
+        name: name in listed
+        for name in (*listed, *_submodules(gitmodules, own))
+        if name.startswith(f"{owner}/") and name != own.name.lower()
+    }
+    forge_url = own.url.rsplit("/", 2)[0]
+
+    async def grant(name: str, to_write: bool) -> Repository | None:
+        if to_write and not serves(name, settings):
+            return None
+        if not (other := await repo.sibling(name.partition("/")[2])):
+            return None
+        found, permission = await asyncio.gather(other.describe(), other.permission(requester))
+        may_use = permission == "write" if to_write else permission != "none" or not found.private
+        if not may_use or (found.private and not own.private):
+            return None
+        return found.granted(forge_url, repo.id.installation, writable=to_write, submodule=not to_write)
+
+    granted = await asyncio.gather(*(grant(*each) for each in list(wanted.items())[:MOST_SIBLINGS]))
+    return [each for each in granted if each]
+
+
+def _submodules(gitmodules: str, own: Repository) -> list[str]:
+    host, owner = re.escape(urlsplit(own.url).hostname or ""), own.name.partition("/")[0]
+    address = rf"(?:(?:\S*[/@]{host}(?::\d+)?[:/]|\.\./\.\./)([\w.-]+)/|\.\./)([\w.-]+?)(?:\.git)?/?"
+    found = re.findall(rf'^\s*url\s*=\s*"?{address}"?\s*$', gitmodules, re.MULTILINE | re.IGNORECASE)
+    return [f"{other_owner or owner}/{name}".lower() for other_owner, name in found]

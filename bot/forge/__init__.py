@@ -1,0 +1,1 @@
+"""Where repositories live. Nothing outside this package knows a forge's API."""

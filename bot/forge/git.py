@@ -1,0 +1,117 @@
+"""Runs git in a bare repository. No hook, filter or other code of a repository's ever runs here."""
+
+import asyncio
+import os
+import re
+import signal
+from collections.abc import AsyncIterable, AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cowhand.errors import Misconfigured
+
+PIPE = asyncio.subprocess.PIPE
+CHUNK = 2**18
+SECONDS = 900
+OLDEST_GIT = (2, 31)
+NOT_INHERITED = ("COWHAND_", "ANTHROPIC_", "GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_CONFIG_COUNT")
+OPTIONS = ("-c", "core.hooksPath=/dev/null", "-c", "core.quotePath=false", "-c", "gc.autoDetach=false")
+PLAIN_DIFF = ("--no-ext-diff", "--no-textconv", "--no-color", "--src-prefix=a/", "--dst-prefix=b/")
+
+
+class GitError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Git:
+    directory: Path
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    def with_env(self, env: Mapping[str, str]) -> "Git":
+        return Git(self.directory, {**self.env, **env})
+
+    @asynccontextmanager
+    async def start(self, *arguments: str) -> AsyncIterator[asyncio.subprocess.Process]:
+        env = {name: value for name, value in os.environ.items() if not name.startswith(NOT_INHERITED)}
+        env |= {"GIT_DIR": str(self.directory), "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C", **self.env}
+        process = await asyncio.create_subprocess_exec(
+            "git", *OPTIONS, *arguments, stdin=PIPE, stdout=PIPE, stderr=PIPE, env=env, limit=CHUNK
+        )
+        try:
+            async with asyncio.timeout(SECONDS):
+                yield process
+        finally:
+            _end(process)
+            await process.communicate()
+
+    async def output(
+        self, *arguments: str, stdin: bytes | AsyncIterable[bytes] = b"", limit: int | None = None
+    ) -> bytes:
+        """Raises GitError with what git said. Output past `limit` is dropped."""
+        async with self.start(*arguments) as process:
+            assert process.stderr
+            _, output, errors = await asyncio.gather(feed(process, stdin), _read(process, limit), process.stderr.read())
+            if await process.wait() and (limit is None or len(output) < limit):
+                raise GitError((errors + output)[-2000:].decode(errors="replace").strip())
+            return output
+
+    async def text(self, *arguments: str, limit: int | None = None) -> str:
+        return (await self.output(*arguments, limit=limit)).decode(errors="replace").removesuffix("\n")
+
+    async def succeeds(self, *arguments: str) -> bool:
+        try:
+            await self.output(*arguments)
+        except GitError:
+            return False
+        return True
+
+    async def heads(self, *branches: str) -> dict[str, str]:
+        refs = [f"refs/heads/{branch}" for branch in branches]
+        lines = await self.text("for-each-ref", "--format=%(objectname) %(refname:lstrip=2)", *refs)
+        pairs = (line.split(" ", 1) for line in lines.split("\n") if line)
+        return {branch: commit for commit, branch in pairs if branch in branches}
+
+    async def changed_paths(self, old: str, new: str) -> set[str]:
+        return set((await self.text("diff-tree", "-r", "-z", "--name-only", old, new)).split("\0")) - {""}
+
+
+async def feed(process: asyncio.subprocess.Process, data: bytes | AsyncIterable[bytes]) -> None:
+    assert process.stdin
+    with suppress(BrokenPipeError, ConnectionResetError):  # git has given up, and says why
+        if isinstance(data, bytes):
+            process.stdin.write(data)
+        else:
+            async for chunk in data:
+                process.stdin.write(chunk)
+                await process.stdin.drain()
+    process.stdin.close()
+
+
+def _end(process: asyncio.subprocess.Process) -> None:
+    """SIGTERM lets git remove its locks. `terminate` could reap it behind asyncio's back, losing its exit code."""
+    if process.returncode is None:
+        with suppress(ProcessLookupError):
+            os.kill(process.pid, signal.SIGTERM)
+
+
+async def _read(process: asyncio.subprocess.Process, limit: int | None) -> bytes:
+    assert process.stdout
+    output = bytearray()
+    while chunk := await process.stdout.read(CHUNK):
+        if limit is None or len(output) < limit:
+            output += chunk
+        else:
+            _end(process)
+    return bytes(output[:limit])
+
+
+async def check_git(git: Git) -> str:
+    try:
+        version = await git.text("--version")
+    except (OSError, GitError):
+        raise Misconfigured("Install git.") from None
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_GIT:
+        raise Misconfigured(f"This is {version}. Install {OLDEST_GIT[0]}.{OLDEST_GIT[1]} or later.")
+    return version

@@ -1,0 +1,134 @@
+"""Check runs, workflow runs and commit statuses, as one list of results."""
+
+import asyncio
+import re
+from contextlib import suppress
+from dataclasses import replace
+from typing import Literal
+
+import aiohttp
+
+from bot.forge.errors import Refused, Unavailable
+from bot.forge.github.api import RepoApi
+from bot.forge.model import CheckResult
+from cowhand.events import Json
+
+LOG_TAIL_BYTES = 8 * 2**20
+MOST_ANNOTATIONS = 50
+HALTED = {
+    "cancelled": "it was cancelled",
+    "stale": "it went stale",
+    "action_required": "it waits for a person to approve or act on it",
+}
+# What Actions says of a job that never had its chance.
+NOT_THE_CODE = re.compile(
+    r"job was not started because|payments have failed|spending limit needs to be|account is locked"
+    r"|job was not acquired by runner|runner.{0,80} lost communication with the server"
+    r"|runner has received a shutdown signal",
+    re.IGNORECASE,
+)
+
+
+def _state(conclusion: str | None) -> Literal["passed", "failed", "pending", "halted"]:
+    if conclusion in ("success", "neutral", "skipped"):
+        return "passed"
+    if conclusion in (None, "pending"):
+        return "pending"
+    return "halted" if conclusion in HALTED else "failed"
+
+
+def _source(workflow: Json) -> str:
+    return f"workflow {workflow['workflow_id']}"
+
+
+def _title(workflow: Json) -> str:
+    return str(workflow["name"] or workflow["path"])
+
+
+def _of_check_run(run: Json, workflow: Json | None) -> CheckResult:
+    app = (run["app"] or {}).get("slug") or ""
+    return CheckResult(
+        name=run["name"],
+        source=_source(workflow) if workflow else f"app {app}",
+        workflow=_title(workflow) if workflow else app,
+        state=_state(run["conclusion"]),
+        summary="\n".join(filter(None, map(run["output"].get, ("title", "summary", "text")))),
+        id=run["id"],
+        has_log=app == "github-actions",
+        obstacle=HALTED.get(run["conclusion"], ""),
+    )
+
+
+def _of_workflow_run(workflow: Json, jobs: list[CheckResult]) -> CheckResult | None:
+    """A run counts for itself while jobs may be still to come, or if it went wrong and no job says so."""
+    result = CheckResult(name=_title(workflow), source=_source(workflow), state="pending")
+    if workflow["status"] != "completed":
+        return result
+    state = _state(workflow["conclusion"])
+    if state in ("passed", "pending") or any(job.state != "passed" for job in jobs):
+        return None
+    obstacle = HALTED.get(workflow["conclusion"], "the workflow failed outside its jobs, so look at its file")
+    return replace(result, state=state, obstacle=obstacle)
+
+
+def _of_status(status: Json) -> CheckResult:
+    summary = status["description"] or ""
+    return CheckResult(name=status["context"], state=_state(status["state"]), summary=summary)
+
+
+def results_of(workflows: list[Json], runs: list[Json], statuses: list[Json]) -> list[CheckResult]:
+    """GitHub still lists the jobs of a workflow run that another has replaced, and not yet those behind `needs:`."""
+    by_suite = {each["check_suite_id"]: each for each in workflows}
+    jobs: dict[int | None, list[CheckResult]] = {}
+    for run in runs:
+        suite = (run["check_suite"] or {}).get("id")
+        jobs.setdefault(suite, []).append(_of_check_run(run, by_suite.get(suite)))
+    results = [job for suite, listed in jobs.items() if suite not in by_suite for job in listed]
+    newest = {(each["workflow_id"], each["event"]): each for each in sorted(workflows, key=lambda each: each["id"])}
+    for workflow in newest.values():
+        its_jobs = jobs.get(workflow["check_suite_id"], [])
+        results += filter(None, [*its_jobs, _of_workflow_run(workflow, its_jobs)])
+    return sorted([*results, *map(_of_status, statuses)], key=lambda result: (result.name, result.workflow))
+
+
+def _annotation(found: Json) -> str:
+    place = f"{found['path']}:{found['start_line']}: " if found["path"] != ".github" else ""
+    words = ": ".join(filter(None, (found["annotation_level"], found["title"], found["message"])))
+    return (place + words)[:1000]
+
+
+class CheckVerbs(RepoApi):
+    async def checks(self, commit: str) -> list[CheckResult]:
+        workflows = []
+        with suppress(Refused):  # Actions may be turned off
+            # First, so that a run which is seen completed has all its jobs listed.
+            workflows = await self.all("actions/runs", "workflow_runs", head_sha=commit)
+        runs, statuses = await asyncio.gather(
+            self.all(f"commits/{commit}/check-runs", "check_runs"), self.all(f"commits/{commit}/status", "statuses")
+        )
+        return results_of(workflows, runs, statuses)
+
+    async def explain(self, check: CheckResult) -> CheckResult:
+        if check.id is None:
+            return check
+        found = await self.find(f"check-runs/{check.id}/annotations", per_page=MOST_ANNOTATIONS) or []
+        found.sort(key=lambda each: each["annotation_level"] != "failure")
+        said = [each["message"] or "" for each in found] + [check.summary]
+        obstacle = next((text for text in said if check.has_log and NOT_THE_CODE.search(text)), check.obstacle)
+        return replace(check, annotations="\n".join(map(_annotation, found)), obstacle=obstacle[:300])
+
+    async def log(self, check: CheckResult) -> str:
+        """GitHub redirects to storage, and aiohttp drops the token when the host changes."""
+        if not check.has_log:
+            return ""
+        try:
+            token = await self.app.token(self.id.installation, self.id.repository)
+            url = self.app.settings.api_url + await self.url(f"actions/jobs/{check.id}/logs")
+            async with self.app.http.get(url, headers={"Authorization": f"Bearer {token.value}"}) as response:
+                tail = bytearray()
+                async for chunk in response.content.iter_any():
+                    tail += chunk
+                    del tail[:-LOG_TAIL_BYTES]
+                return tail.decode(errors="replace") if response.status == 200 else ""
+        except (Refused, Unavailable, aiohttp.ClientError, TimeoutError):
+            return ""

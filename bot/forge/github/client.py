@@ -1,0 +1,126 @@
+"""GitHub's API with a token that is fetched at use, and failures sorted into two kinds."""
+
+import re
+from collections.abc import Mapping, MutableMapping
+from typing import Any
+
+import aiohttp
+import gidgethub
+from cachetools import LRUCache
+from gidgethub.aiohttp import GitHubAPI
+
+from bot.forge.errors import Refused, Unavailable
+from bot.forge.github.clock import ServerClock
+from bot.forge.github.tokens import Credential, tries
+from cowhand.telemetry import SECONDS
+
+API_VERSION = "2022-11-28"
+PAGE = 100
+# A write that is given up on may still land, after the retry has looked for it.
+WRITE_PATIENCE = aiohttp.ClientTimeout(sock_connect=10, sock_read=300)
+
+
+def refusal(status: int, message: str) -> Refused:
+    return Refused(status, f"GitHub answered {status}: {message}")
+
+
+def is_write(method: str, url: str, body: bytes) -> bool:
+    return method != "GET" and (not url.endswith("/graphql") or body.startswith(b'{"query": "mutation'))
+
+
+def seconds_limited(status: int, headers: Mapping[str, str], body: bytes, now: float) -> float | None:
+    """Both rate limits come as either 403 or 429, and in GraphQL as 200. The limit on new content can be a 422."""
+    if status == 422 and b"was submitted too quickly" in body:
+        return 60
+    if status not in (403, 429) and not re.search(rb'"type": ?"RATE_LIMIT(ED)?"', body[:500]):
+        return None
+    if headers.get("retry-after", "").isdigit():
+        return max(1, int(headers["retry-after"]))
+    if headers.get("x-ratelimit-remaining") == "0":
+        return max(1, float(headers.get("x-ratelimit-reset", 0)) - now + 1)
+    return 60 if status == 429 or b"rate limit" in body.lower() else None
+
+
+class Limit:
+    """GitHub may ban a client that keeps asking while it is limited. Times are by our clock."""
+
+    until = 0.0
+    writes_until = 0.0  # the limit on new content leaves reads alone, and a stop needs only reads
+
+
+class Answers(LRUCache[str, Any]):
+    """gidgethub's cache. A full last page is left out: its ETag stays the same when it gains a next page."""
+
+    def __setitem__(self, url: str, answer: Any) -> None:
+        etag, _, data, next_page = answer
+        parts = data.values() if isinstance(data, dict) else [data]
+        if next_page or not any(isinstance(part, list) and len(part) == PAGE for part in parts):
+            super().__setitem__(url, (etag, None, data, next_page))  # Last-Modified misses changes within a second
+
+
+class Client(GitHubAPI):
+    def __init__(
+        self,
+        http: aiohttp.ClientSession,
+        api_url: str,
+        clock: ServerClock,
+        credential: Credential,
+        limit: Limit | None = None,
+        cache: MutableMapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(http, "cowhand", base_url=api_url, cache=cache)
+        self._clock = clock
+        self._credential = credential
+        self._limit = limit or Limit()
+
+    async def _request(
+        self, method: str, url: str, headers: Mapping[str, str], body: bytes = b""
+    ) -> tuple[int, Mapping[str, str], bytes]:
+        limit, writes = self._limit, is_write(method, url, body)
+        limited_until = max(limit.until, limit.writes_until) if writes else limit.until
+        if (wait := limited_until - self._clock.ours()) > 0:
+            raise Unavailable("GitHub's rate limit was reached.", wait)
+        async for token in tries(self._credential):
+            ours = {"authorization": f"Bearer {token.value}", "x-github-api-version": API_VERSION}
+            status, answer_headers, answer = await self._send(method, url, {**headers, **ours}, body)
+            seconds = seconds_limited(status, answer_headers, answer, self._clock.now())
+            may_be_lag = status == 403 and token.is_new and not seconds
+            if status != 401 and not may_be_lag:
+                break
+        if seconds:
+            if writes and answer_headers.get("x-ratelimit-remaining") != "0":
+                limit.writes_until = self._clock.ours() + seconds
+            else:
+                limit.until = self._clock.ours() + seconds
+            raise Unavailable("GitHub's rate limit was reached.", seconds)
+        if status >= 500:
+            raise Unavailable(f"GitHub answered {status}.")
+        return status, answer_headers, answer
+
+    async def _send(
+        self, method: str, url: str, headers: Mapping[str, str], body: bytes
+    ) -> tuple[int, Mapping[str, str], bytes]:
+        sent_at = self._clock.ours()
+        try:
+            with SECONDS.labels("github").time():
+                patience = WRITE_PATIENCE if is_write(method, url, body) else self._session.timeout
+                async with self._session.request(method, url, headers=headers, data=body, timeout=patience) as response:
+                    answer = response.status, response.headers, await response.read()
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise Unavailable("GitHub did not answer.") from error
+        self._clock.observe(answer[1].get("date"), sent_at)
+        return answer
+
+    async def handle_rate_limit_error(self, *, exception: gidgethub.HTTPException, **_: Any) -> bool:
+        """gidgethub calls this for every HTTP error."""
+        needs = (exception.headers or {}).get("x-accepted-github-permissions")
+        hint = f" (the App needs {needs})" if needs and exception.status_code == 403 else ""
+        raise refusal(exception.status_code, f"{exception}{hint}") from exception
+
+    async def query(self, endpoint: str, query: str, **variables: Any) -> Any:
+        try:
+            return await self.graphql(query, endpoint=endpoint, **variables)
+        except gidgethub.GraphQLException as error:
+            if "Something went wrong while executing your query" in str(error):
+                raise Unavailable("GitHub could not run the query.") from error
+            raise refusal(getattr(error, "status_code", 200), str(error)) from error

@@ -1,0 +1,99 @@
+"""Files, branches and their rules, and the way in for git."""
+
+import asyncio
+import base64
+from collections.abc import AsyncIterator
+from functools import partial
+
+from bot.forge.errors import Refused, Unavailable
+from bot.forge.git import Git
+from bot.forge.github.api import RepoApi
+from bot.forge.github.app import Purpose
+from bot.forge.github.client import refusal
+from bot.forge.github.signing import sign_commits
+from bot.forge.github.tokens import Token, tries
+from bot.forge.lfs import HEADERS
+from bot.forge.model import Comparison, GitAccess, GitPurpose
+from bot.forge.protocol import FileTooLarge, Pause
+from cowhand.events import Json
+
+
+class CodeVerbs(RepoApi):
+    async def git_access(self, purpose: GitPurpose) -> AsyncIterator[GitAccess]:
+        async for token in tries(partial(self._git_token, purpose)):
+            secret = base64.b64encode(f"x-access-token:{token.value}".encode()).decode()
+            url = f"{self.app.settings.github_url}/{token.repository['full_name']}.git"
+            yield GitAccess(url, f"Basic {secret}", token.is_new)
+
+    async def _git_token(self, purpose: Purpose, anew: bool) -> Token:
+        try:
+            return await self.app.token(self.id.installation, self.id.repository, purpose, anew)
+        except Refused as refused:
+            if purpose != "push" or refused.status_code != 422:
+                raise
+            # The installation lacks `workflows`. Most pushes do without, and GitHub names it for the rest.
+            return await self._git_token("api", anew)
+
+    async def lfs_batch(self, operation: str, objects: list[Json]) -> list[Json]:
+        request = {"operation": operation, "objects": objects, "transfers": ["basic"]}
+        async for access in self.git_access("push" if operation == "upload" else "read"):
+            url, headers = f"{access.url}/info/lfs/objects/batch", HEADERS | {"Authorization": access.authorization}
+            async with self.app.http.post(url, json=request, headers=headers) as answer:
+                if answer.status == 200:
+                    return list((await answer.json(content_type=None))["objects"])
+            if answer.status not in ((401, 403, 404) if access.is_new else (401,)):
+                break
+        raise Unavailable("LFS did not answer.") if answer.status >= 500 else refusal(answer.status, "LFS")
+
+    async def list_files(self, directory: str) -> list[str]:
+        entries = await self.find(f"contents/{directory}")
+        return [each["path"] for each in entries] if isinstance(entries, list) else []
+
+    async def read_file(self, path: str) -> bytes | None:
+        entry = await self.find(f"contents/{path}")
+        if not isinstance(entry, dict):
+            return None
+        if entry.get("encoding") == "none":
+            raise FileTooLarge(f"{path} is larger than 1 MB.")
+        return base64.b64decode(entry.get("content") or "")
+
+    async def tip(self, branch: str) -> str | None:
+        if ".." in branch:  # no branch has that name, and it could climb out of the path
+            return None
+        ref = await self.find(f"git/ref/heads/{branch}")
+        return str(ref["object"]["sha"]) if ref else None
+
+    async def recent_commits(self, branch: str, count: int) -> list[str]:
+        return [each["sha"] for each in await self.find("commits", sha=branch, per_page=count) or ()]
+
+    async def compare(self, base: str, head: str) -> Comparison | None:
+        found = await self.find(f"compare/{base}...{head}")
+        return Comparison(found["ahead_by"], found["behind_by"]) if found else None
+
+    async def is_protected(self, branch: str) -> bool:
+        """`protected` is also set by rules that an ordinary push meets, such as one for signatures."""
+        found, rules = await asyncio.gather(self.find(f"branches/{branch}"), self._rules(branch))
+        if rules & {"pull_request", "update"}:
+            return True
+        return bool(found and found["protected"] and (not rules or found.get("protection", {}).get("enabled")))
+
+    async def requires_signatures(self, branch: str) -> bool:
+        return "required_signatures" in await self._rules(branch)
+
+    async def _rules(self, branch: str) -> set[str]:
+        try:
+            return {rule["type"] for rule in await self.all(f"rules/branches/{branch}")}
+        except Refused:  # the plan, or this version of GitHub Enterprise, has no rulesets
+            return set()
+
+    async def sign(self, git: Git, commit: str, pause: Pause) -> str:
+        return await sign_commits(self, git, commit, pause)
+
+    async def move_branch(self, branch: str, commit: str, *, exists: bool, force: bool = False) -> None:
+        if exists:
+            await self.patch(f"git/refs/heads/{branch}", sha=commit, force=force)
+        else:
+            await self.post("git/refs", ref=f"refs/heads/{branch}", sha=commit)
+
+    async def delete_branch(self, branch: str) -> None:
+        await self.client.delete(await self.url(f"git/refs/heads/{branch}"))

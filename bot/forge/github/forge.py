@@ -1,0 +1,113 @@
+"""GitHub, as a forge."""
+
+from collections.abc import AsyncIterator, Collection, Mapping
+from urllib.parse import urlencode
+
+import aiohttp
+
+from bot.forge.errors import Refused, Unavailable
+from bot.forge.github import payloads, webhooks
+from bot.forge.github.app import GitHubApp
+from bot.forge.github.client import Client, refusal
+from bot.forge.github.repo import GitHubRepo
+from bot.forge.github.tokens import Token
+from bot.forge.model import RepoId, RepositoryInfo
+from bot.forge.news import Delivered, News
+from cowhand.config.grant import Repository
+from cowhand.config.settings import Settings
+from cowhand.events import Json
+from cowhand.store.database import Database
+
+
+class GitHub:
+    def __init__(self, settings: Settings, http: aiohttp.ClientSession, database: Database) -> None:
+        self.app = GitHubApp(settings, http, database)
+        self.url = settings.github_url
+        self._settings = settings
+
+    def now(self) -> float:
+        return self.app.clock.now()
+
+    async def slug(self) -> str:
+        return await self.app.slug()
+
+    async def login(self) -> str:
+        return await self.app.login()
+
+    def repo(self, where: RepoId | Repository) -> GitHubRepo:
+        return GitHubRepo(self.app, where if isinstance(where, RepoId) else RepoId.of(where))
+
+    def remote(self, repository: Repository) -> GitHubRepo:
+        return self.repo(repository)
+
+    async def find_repo(self, full_name: str) -> GitHubRepo | None:
+        try:
+            found = await self.app.api.getitem(f"/repos/{full_name}/installation")
+        except Refused:
+            return None
+        installation = await self.installation_for(found["id"])
+        repository = await self.app.repository_id(installation, full_name.partition("/")[2])
+        return self.repo(RepoId(installation=installation, repository=repository)) if repository else None
+
+    async def installations(self) -> list[int]:
+        listed = await self.app.installations.list()
+        return [await self.installation_for(each["id"]) for each in listed if not each["suspended_at"]]
+
+    async def installation_for(self, delivered: int) -> int:
+        return await self.app.installations.first_id(delivered)
+
+    async def repositories(self, installation: int) -> list[RepositoryInfo]:
+        client = self.app.client(installation, None, "list")
+        listing = client.getiter("/installation/repositories?per_page=100", iterable_key="repositories")
+        try:
+            return [payloads.Repository(**each).ours() async for each in listing]
+        except Refused:
+            return []
+
+    def forget(self, installation: int) -> None:
+        self.app.forget(installation)
+
+    def read_webhook(self, headers: Mapping[str, str], body: bytes) -> Delivered:
+        assert self._settings.webhook_secret
+        return webhooks.read_webhook(headers, body, self._settings.webhook_secret.get_secret_value())
+
+    def read_payload(self, event: str, payload: Json) -> News | None:
+        return webhooks.read_payload(event, payload)
+
+    def missed_deliveries(self, since: float, handled: Collection[str]) -> AsyncIterator[Delivered]:
+        return webhooks.missed_deliveries(self.app.api, since, handled)
+
+    def sign_in_url(self, callback: str, state: str, challenge: str) -> str:
+        query = {
+            "client_id": self._settings.client_id,
+            "redirect_uri": callback,
+            "state": state,
+            "code_challenge": challenge,
+            "code_challenge_method": "S256",
+        }
+        return f"{self.url}/login/oauth/authorize?{urlencode(query)}"
+
+    async def signed_in_as(self, code: str, callback: str, verifier: str) -> str:
+        """The person's token is used for this alone, and is not kept."""
+        settings, http = self._settings, self.app.http
+        assert settings.client_secret
+        fields = {
+            "client_id": settings.client_id,
+            "client_secret": settings.client_secret.get_secret_value(),
+            "code": code,
+            "redirect_uri": callback,
+            "code_verifier": verifier,
+        }
+        address = f"{self.url}/login/oauth/access_token"
+        try:
+            async with http.post(address, data=fields, headers={"Accept": "application/json"}) as response:
+                answer = await response.json()
+        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+            raise Unavailable("GitHub did not answer.") from error
+        if "access_token" not in answer:
+            raise refusal(401, str(answer.get("error")))
+
+        async def credential(_: bool) -> Token:
+            return Token(answer["access_token"])
+
+        return str((await Client(http, settings.api_url, self.app.clock, credential).getitem("/user"))["login"])

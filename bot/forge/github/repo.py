@@ -1,0 +1,50 @@
+"""A repository on GitHub: all its verbs together."""
+
+from urllib.parse import quote, urlsplit
+
+from bot.forge.errors import Refused
+from bot.forge.github import payloads
+from bot.forge.github.checks import CheckVerbs
+from bot.forge.github.code import CodeVerbs
+from bot.forge.github.pulls import PullVerbs
+from bot.forge.github.threads import ThreadVerbs
+from bot.forge.model import Permission, Quota, RepoId, RepositoryInfo
+from cowhand.events import Author
+
+PERMISSIONS: dict[str, Permission] = {"admin": "write", "write": "write", "read": "read"}
+
+
+class GitHubRepo(CodeVerbs, ThreadVerbs, PullVerbs, CheckVerbs):
+    async def describe(self) -> RepositoryInfo:
+        return payloads.Repository(**await self.get()).ours()
+
+    async def sibling(self, name: str) -> "GitHubRepo | None":
+        found = await self.app.repository_id(self.id.installation, name)
+        return GitHubRepo(self.app, RepoId(installation=self.id.installation, repository=found)) if found else None
+
+    async def owners_defaults(self) -> "GitHubRepo | None":
+        return await self.sibling(".github")
+
+    async def author(self) -> Author:
+        login = await self.app.login()
+        user = await self.app.once("user", lambda: self.client.getitem(f"/users/{quote(login)}"))
+        host = urlsplit(self.app.settings.github_url).hostname
+        return Author(name=login, email=f"{user['id']}+{login}@users.noreply.{host}")
+
+    def quota(self) -> Quota | None:
+        limit = self.client.rate_limit
+        return Quota(limit.remaining / limit.limit, limit.reset_datetime.timestamp()) if limit else None
+
+    async def permission(self, login: str) -> Permission:
+        """A payload's author_association is no guide: it hides an organisation's private members."""
+        answer = await self.find(f"collaborators/{login}/permission")
+        return PERMISSIONS.get(answer["permission"], "none") if answer else "none"
+
+    async def is_team_member(self, team: str, login: str) -> bool:
+        organisation, _, slug = team.removeprefix("@").rpartition("/")
+        organisation = organisation or (await self.name()).partition("/")[0]
+        try:
+            membership = await self.client.getitem(quote(f"/orgs/{organisation}/teams/{slug}/memberships/{login}"))
+        except Refused:
+            return False
+        return bool(membership["state"] == "active")

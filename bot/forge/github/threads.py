@@ -1,0 +1,194 @@
+"""Issues, comments and reviews."""
+
+import asyncio
+import html
+import re
+from collections.abc import Sequence
+from typing import Any, Literal
+from urllib.parse import urlsplit
+
+import aiohttp
+
+from bot.forge.errors import Refused
+from bot.forge.github import payloads
+from bot.forge.github.api import RepoApi
+from bot.forge.github.payloads import timestamp, user_of
+from bot.forge.model import Act, Comment, Edit, InlineNote, Thread, User
+
+LISTS = {"comment": "issues/{}/comments", "note": "pulls/{}/comments", "review": "pulls/{}/reviews"}
+ACTS: dict[str, Any] = {
+    "labeled": "labeled",
+    "unlabeled": "unlabeled",
+    "closed": "closed",
+    "reopened": "reopened",
+    "renamed": "renamed",
+    "ready_for_review": "ready",
+}
+WITH_HTML = "application/vnd.github.full+json"
+LAST_EDIT = """
+query($owner: String!, $name: String!, $number: Int!) { repository(owner: $owner, name: $name) {
+  issueOrPullRequest(number: $number) {
+    ... on Issue { lastEditedAt editor { login __typename } }
+    ... on PullRequest { lastEditedAt editor { login __typename } }
+  }
+} }"""
+REVIEW_THREADS = """
+query($owner: String!, $name: String!, $number: Int!, $after: String) {
+  repository(owner: $owner, name: $name) { pullRequest(number: $number) {
+    reviewThreads(first: 100, after: $after) {
+      nodes { id comments(first: 1) { nodes { fullDatabaseId } } }
+      pageInfo { hasNextPage endCursor }
+    }
+  } }
+}"""
+RESOLVE = "mutation($id: ID!) { resolveReviewThread(input: {threadId: $id}) { thread { isResolved } } }"
+
+
+def is_githubs(url: str, github_url: str) -> bool:
+    """The bot sits in the operator's network, so it fetches from nowhere else."""
+    address, github = urlsplit(url), urlsplit(github_url)
+    if address.scheme == "https" and re.fullmatch(r"[\w-]+\.githubusercontent\.com", address.netloc):
+        return True
+    return address.scheme == github.scheme and f".{address.netloc}".endswith(f".{github.netloc}")
+
+
+class ThreadVerbs(RepoApi):
+    async def thread(self, number: int) -> Thread | None:
+        found = await self.find(f"issues/{number}")
+        if not found:
+            return None
+        # A transferred issue redirects to its new place. So does one whose repository was renamed.
+        if not found["repository_url"].lower().endswith(f"/{await self.name()}".lower()):
+            here = await self.get()
+            if found["repository_url"] != here["url"]:
+                return None
+        return payloads.Issue(**found).ours()
+
+    async def threads_changed_since(self, since: float) -> list[Thread]:
+        """The address is a stable one, with no `since`, because an answer of 304 costs no rate limit."""
+        threads = []
+        async for found in self.each("issues", state="all", sort="updated", direction="desc"):
+            if timestamp(found["updated_at"]) < since:
+                break
+            threads.append(payloads.Issue(**found).ours())
+        return threads
+
+    async def find_own_issue(self, ending: str, since: float) -> Thread | None:
+        login = await self.app.login()
+        async for found in self.each("issues", state="all", creator=login):
+            issue = payloads.Issue(**found).ours()
+            if issue.author.login == login and issue.body.endswith(ending):
+                return issue
+            if issue.created_at < since:
+                break
+        return None
+
+    async def history(self, number: int) -> list[Act]:
+        return [
+            Act(
+                id=each["id"],
+                kind=ACTS[each["event"]],
+                actor=user_of(each["actor"]),
+                at=timestamp(each["created_at"]),
+                label=(each.get("label") or {}).get("name"),
+            )
+            for each in await self.all(f"issues/{number}/events")
+            if each["event"] in ACTS
+        ]
+
+    async def last_edit(self, number: int) -> Edit | None:
+        found = (await self.query(LAST_EDIT, number=number))["repository"]["issueOrPullRequest"]
+        if not found["lastEditedAt"]:
+            return None
+        editor = found["editor"] or {"login": "ghost", "__typename": "User"}
+        is_person = editor["__typename"] == "User"
+        return Edit(User(login=editor["login"], is_person=is_person), timestamp(found["lastEditedAt"]))
+
+    async def comments(self, number: int, kind: Literal["comment", "note", "review"] = "comment") -> list[Comment]:
+        return [payloads.Comment(**each).ours(kind, number) for each in await self.all(LISTS[kind].format(number))]
+
+    async def review(self, number: int, review: int) -> Comment | None:
+        found = await self.find(f"pulls/{number}/reviews/{review}")
+        return payloads.Comment(**found).ours("review", number) if found else None
+
+    async def note(self, note: int) -> Comment | None:
+        found = await self.find(f"pulls/comments/{note}")
+        return payloads.Comment(**found).ours("note") if found else None
+
+    async def attachment(self, url: str, source: Comment | Thread, limit: int) -> bytes | None:
+        try:
+            if not is_githubs(url, self.app.settings.github_url):
+                return None
+            link = await self._signed_link(url, source.ref if isinstance(source, Comment) else self.ref_of(source))
+            async with asyncio.timeout(20), self.app.http.get(link, allow_redirects=False) as response:
+                data = bytearray()
+                while len(data) <= limit and (chunk := await response.content.read(2**20)):
+                    data += chunk
+        except (Refused, aiohttp.ClientError, OSError, ValueError):
+            return None
+        return bytes(data) if response.status == 200 and len(data) <= limit else None
+
+    async def _signed_link(self, url: str, ref: str) -> str:
+        """A private attachment can be read only through the link in its comment's HTML."""
+        if not (asset := re.search(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", url)):
+            return url
+        rendered = await self.client.getitem(await self.url(ref, html=1), accept=WITH_HTML)
+        links = map(html.unescape, re.findall(r'src="([^"]+)"', rendered.get("body_html") or ""))
+        return next(
+            (link for link in links if asset[0] in link and is_githubs(link, self.app.settings.github_url)), url
+        )
+
+    async def create_issue(self, title: str, body: str) -> Thread:
+        return payloads.Issue(**await self.post("issues", title=title, body=body)).ours()
+
+    async def close_issue(self, number: int) -> None:
+        await self.patch(f"issues/{number}", state="closed")
+
+    async def has_label(self, name: str) -> bool:
+        return await self.find(f"labels/{name}") is not None
+
+    async def create_label(self, name: str, colour: str, description: str) -> None:
+        await self.post("labels", name=name, color=colour, description=description)
+
+    def ref_of(self, thread: Thread) -> str:
+        return f"issues/{thread.number}"
+
+    async def acknowledge(self, ref: str) -> None:
+        if "/reviews/" not in ref:  # a review takes no reaction
+            await self.post(f"{ref}/reactions", content="eyes")
+
+    async def post_comment(self, number: int, body: str) -> Comment:
+        return payloads.Comment(**await self.post(f"issues/{number}/comments", body=body)).ours("comment", number)
+
+    async def edit_comment(self, comment: int, body: str) -> Comment | None:
+        try:
+            return payloads.Comment(**await self.patch(f"issues/comments/{comment}", body=body)).ours("comment")
+        except Refused as refusal:
+            if refusal.status_code == 404:  # somebody deleted it
+                return None
+            raise
+
+    async def post_review(self, number: int, body: str, commit: str | None, notes: Sequence[InlineNote]) -> None:
+        comments = []
+        for note in notes:
+            span = {"start_side": note.side} if note.start_line else {}
+            comments.append(note.model_dump(exclude_none=True) | span)
+        anchored = {"commit_id": commit, "comments": comments} if commit else {}
+        await self.post(f"pulls/{number}/reviews", event="COMMENT", body=body, **anchored)
+
+    async def reply_to_note(self, number: int, note: int, body: str) -> None:
+        await self.post(f"pulls/{number}/comments/{note}/replies", body=body)
+
+    async def resolve_note(self, number: int, note: int) -> None:
+        if thread := await self._review_thread(number, note):
+            await self.query(RESOLVE, id=thread)
+
+    async def _review_thread(self, number: int, note: int, after: str | None = None) -> str | None:
+        answer = await self.query(REVIEW_THREADS, number=number, after=after)
+        page = answer["repository"]["pullRequest"]["reviewThreads"]
+        for thread in page["nodes"]:
+            if any(str(first["fullDatabaseId"]) == str(note) for first in thread["comments"]["nodes"]):
+                return str(thread["id"])
+        if page["pageInfo"]["hasNextPage"]:
+            return await self._review_thread(number, note, page["pageInfo"]["endCursor"])
+        return None

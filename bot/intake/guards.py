@@ -1,0 +1,46 @@
+"""Fetches the access facts for a request. Every door asks here, and `admit` judges them."""
+
+import asyncio
+from collections.abc import Sequence
+
+from bot.access.leaks import would_leak, would_leak_to
+from bot.access.people import People
+from bot.forge.model import RepositoryInfo, User
+from bot.forge.protocol import Forge, Repo
+from cowhand.config.settings import Settings
+from cowhand.session.intents import Access
+from cowhand.store.log import Log, Session
+from cowhand.store.money import spent_by
+
+
+class Guards:
+    def __init__(self, settings: Settings, forge: Forge, log: Log, people: People) -> None:
+        self._settings = settings
+        self._forge = forge
+        self._log = log
+        self._people = people
+
+    async def may_instruct(self, sender: User | None, repos: Sequence[Repo]) -> bool:
+        """No sender stands for the operator, who needs nobody's leave."""
+        if sender is None:
+            return True
+        distinct = {repo.id: repo for repo in repos}.values()
+        return all(await asyncio.gather(*(self._people.may_instruct(repo, sender) for repo in distinct)))
+
+    async def access(
+        self, session: Session | None, home: RepositoryInfo | None, sender: User | None, repos: Sequence[Repo]
+    ) -> Access:
+        """`repos` are the session's own and the one in which it was asked. A plain remote has none, and no `home`."""
+        may_instruct = await self.may_instruct(sender, repos)
+        return Access(
+            may_instruct=may_instruct,
+            is_served=home is None or home.is_served(self._settings),
+            would_leak=await self._would_leak(session, sender) if session and may_instruct else False,
+            max_budget=self._settings.max_budget,
+            spent=await self._log.database.read(lambda c: spent_by(c, session.id)) if session else 0,
+        )
+
+    async def _would_leak(self, session: Session, sender: User | None) -> bool:
+        if await would_leak(self._forge, session.state):
+            return True
+        return sender is not None and await would_leak_to(self._forge, session.state, sender.login)

@@ -1,0 +1,98 @@
+"""Tasks that a repository's config schedules. Each opens its own issue, once, however many bots there are."""
+
+import hashlib
+from datetime import UTC, datetime
+
+from cronsim import CronSim
+
+from bot.forge.errors import Refused
+from bot.forge.model import RepoId
+from bot.forge.protocol import Forge
+from bot.intake.commands import Commands
+from bot.intake.trigger import Trigger
+from bot.outbox.jobs import Attempt, Job, Jobs
+from bot.outbox.markers import marked, marker
+from bot.outbox.pacing import Pacer, Write
+from bot.reading.files import read_config
+from bot.text.outgoing import defuse
+from cowhand.config.repository import ConfigError, Task
+from cowhand.config.settings import Settings
+from cowhand.events import Json, Moment
+
+FIRST_LOOK_BACK = 300
+LATEST_START = 86400  # a run that was missed for longer is skipped
+
+
+def last_due(cron: str, now: float) -> float:
+    latest = next(CronSim(cron, datetime.fromtimestamp(now + 1, UTC), reverse=True), None)
+    return latest.timestamp() if latest else 0
+
+
+class Timetable(Job, kind="timetable"):
+    lasting = True
+    installation: int
+
+
+class OpenOwnIssue(Write, kind="own-issue"):
+    title: str
+    prompt: str
+
+
+class Scheduler:
+    def __init__(self, settings: Settings, forge: Forge, jobs: Jobs, pacer: Pacer, commands: Commands) -> None:
+        self._settings = settings
+        self._forge = forge
+        self._jobs = jobs
+        self._pacer = pacer
+        self._commands = commands
+
+    async def read_timetable(self, job: Timetable, attempt: Attempt) -> Json:
+        """Reads a repository's config again only after a push to it, or to its owner's `.github`."""
+        now, known = self._forge.now(), attempt.result.get("repositories", {})
+        since = max(attempt.result.get("at", now - FIRST_LOOK_BACK), now - LATEST_START)
+        repositories = [
+            each for each in await self._forge.repositories(job.installation) if each.is_served(self._settings)
+        ]
+        shared = [each.pushed_at for each in repositories if each.full_name.endswith("/.github")]
+        entries: dict[str, Json] = {}
+        for repository in repositories:
+            where = RepoId(installation=job.installation, repository=repository.id)
+            entry = known.get(str(repository.id))
+            pushed = max(filter(None, (repository.pushed_at, *shared)), default=now)
+            if not entry or pushed > entry["read_at"] - 60:
+                entry = {"read_at": now, "tasks": await self._tasks(where)}
+            entries[str(repository.id)] = entry
+            for task in map(Task.model_validate, entry["tasks"]):
+                if (due := last_due(task.cron, now)) > since:
+                    await self._start(where, task, due)
+        return {"at": now, "repositories": entries}
+
+    async def open_issue(self, job: OpenOwnIssue, attempt: Attempt) -> Json:
+        repo, issue = self._forge.repo(job.where), None
+        if attempt.is_retry:
+            issue = await repo.find_own_issue(marker(attempt.key), self._forge.now() - 2 * LATEST_START)
+        if issue is None:
+            await self._pacer.take_turn(attempt, job.installation, job.urgent)
+            issue = await repo.create_issue(job.title[:250], marked(defuse(job.prompt), attempt.key))
+        trigger = Trigger(
+            where=job.where,
+            repository=await repo.describe(),
+            thread=issue,
+            sender=issue.author,
+            key="opened",
+            moment=Moment(at=issue.created_at),
+        )
+        await self._commands.start_own_task(trigger, job.prompt)
+        return {"number": issue.number}
+
+    async def _tasks(self, where: RepoId) -> list[Json]:
+        try:
+            return [task.model_dump() for task in (await read_config(self._forge.repo(where), self._settings)).schedule]
+        except (ConfigError, Refused):  # explained to whoever next calls the bot
+            return []
+
+    async def _start(self, where: RepoId, task: Task, due: float) -> None:
+        name = hashlib.sha256(task.model_dump_json().encode()).hexdigest()[:12]
+        title = task.title or " ".join(task.prompt.split())[:80]
+        job = OpenOwnIssue(**dict(where), title=title, prompt=task.prompt, urgent=False)
+        await self._jobs.add(f"scheduled/{where.repository}/{name}/{due:.0f}", job)

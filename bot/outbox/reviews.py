@@ -1,0 +1,120 @@
+"""Posts reviews, and answers the notes of other people's."""
+
+import hashlib
+from collections.abc import Collection
+from typing import Literal
+
+from bot.forge.errors import Refused
+from bot.forge.model import InlineNote
+from bot.forge.protocol import Forge
+from bot.outbox.jobs import Attempt
+from bot.outbox.markers import LONGEST_BODY, find_marked, marked
+from bot.outbox.pacing import Pacer, Write
+from bot.posts import post
+from bot.text.aside import aside
+from bot.text.diffs import commentable_lines, fits
+from bot.text.outgoing import defuse, fenced, fit
+from cowhand import events as e
+from cowhand.store.log import Log
+from cowhand.tools import Note
+
+DELETION = "```suggestion\n```"  # with a line between the fences, it would leave a blank one
+
+
+def digest(note: Note) -> str:
+    """Without its line, which moves as the code around it changes."""
+    return hashlib.sha256(f"{note.path} {' '.join(note.body.lower().split())}".encode()).hexdigest()[:12]
+
+
+def sort_notes(
+    notes: list[Note], diff: str, posted: Collection[str], changed: Collection[str] | None
+) -> tuple[list[Note], list[Note]]:
+    """Those that GitHub takes inline, and strays. A repeat, or one on a file not `changed` since, is dropped."""
+    hunks, inline, strays = commentable_lines(diff), list[Note](), list[Note]()
+    for note in notes:
+        note.path = note.path.removeprefix("./")
+        note.start_line = None if note.start_line == note.line else note.start_line
+        if digest(note) not in posted and (changed is None or note.path in changed):
+            (inline if fits(hunks, note.path, note.line, note.side, note.start_line) else strays).append(note)
+    return inline, strays
+
+
+def _suggestion(code: str, is_committable: bool) -> str:
+    if not is_committable:
+        return fenced(code) if code else ""
+    return fenced(code, "suggestion") if code else DELETION
+
+
+def _inline(note: Note) -> InlineNote:
+    body = fit(defuse(note.body), LONGEST_BODY // 2)
+    if note.suggestion is not None and len(note.suggestion) < LONGEST_BODY // 2:
+        body += "\n\n" + _suggestion(note.suggestion, is_committable=note.side == "RIGHT")
+    return InlineNote(path=note.path, line=note.line, start_line=note.start_line, side=note.side, body=body)
+
+
+class AgentsWrite(Write):
+    session: str
+    number: int
+    body: str
+    asked_at: int | None = None  # a position in the session's log: a later stop withdraws the write
+
+
+class PostReview(AgentsWrite, kind="review"):
+    commit: str
+    inline: list[Note]
+    strays: list[Note]
+
+
+class ReplyToNote(AgentsWrite, kind="reply"):
+    note: int  # the first of its thread
+    resolve: bool
+
+
+class ReviewWriter:
+    def __init__(self, forge: Forge, log: Log, pacer: Pacer) -> None:
+        self._forge = forge
+        self._log = log
+        self._pacer = pacer
+
+    async def post_review(self, job: PostReview, attempt: Attempt) -> e.Json:
+        repo = self._forge.repo(job.where)
+
+        async def submit(strays: list[Note], commit: str | None, inline: list[Note]) -> None:
+            body = await aside(lambda: marked(post("review", body=job.body, strays=strays), attempt.key))
+            await repo.post_review(job.number, body, commit, await aside(lambda: list(map(_inline, inline))))
+
+        if not await self._was_made(job, attempt, "review"):
+            await self._get_leave(job, attempt)
+            try:
+                await submit(job.strays, job.commit, job.inline)
+            except Refused as refusal:
+                if refusal.status_code != 422:
+                    raise
+                # The forge's diff differs, or a forced push took the commit.
+                await submit(job.inline + job.strays, None, [])
+        posted = e.ReviewPosted(commit=job.commit, notes=list(map(digest, job.inline + job.strays)))
+        await self._log.emit_event(job.session, posted, key=attempt.key)
+        return {}
+
+    async def reply(self, job: ReplyToNote, attempt: Attempt) -> e.Json:
+        repo = self._forge.repo(job.where)
+        was_made = await self._was_made(job, attempt, "note")
+        await self._get_leave(job, attempt)
+        if not was_made:
+            await repo.reply_to_note(job.number, job.note, marked(job.body, attempt.key))
+        await self._log.emit_event(job.session, e.NoteAnswered(note=job.note), key=attempt.key)
+        if job.resolve:
+            await repo.resolve_note(job.number, job.note)
+        return {}
+
+    async def _was_made(self, job: AgentsWrite, attempt: Attempt, kind: Literal["note", "review"]) -> bool:
+        if not attempt.is_retry:
+            return False
+        posts = await self._forge.repo(job.where).comments(job.number, kind)
+        return find_marked(posts, await self._forge.login(), attempt.key) is not None
+
+    async def _get_leave(self, job: AgentsWrite, attempt: Attempt) -> None:
+        state = (await self._log.get_session(job.session)).state
+        if state.stopped or (job.asked_at and state.position_of(e.UserInterrupt) > job.asked_at):
+            raise Refused(409, "The session was stopped before this could be posted.")
+        await self._pacer.take_turn(attempt, job.installation)

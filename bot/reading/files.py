@@ -1,0 +1,116 @@
+"""Configuration and instructions, read from the default branch and never from a work tree."""
+
+import asyncio
+import re
+from dataclasses import dataclass, replace
+
+from bot.forge.protocol import FileTooLarge, Remote
+from cowhand.config.file import layer, parse_config
+from cowhand.config.grant import Grant, under_ceiling
+from cowhand.config.repository import Config, ConfigError
+from cowhand.config.settings import Settings
+from cowhand.errors import Misconfigured
+from cowhand.events import SessionConfigured
+
+CONFIG_NAMES = (".github/cowhand.yml", ".github/cowhand.yaml")
+INSTRUCTION_NAMES = ("agents.md", "claude.md")
+TEMPLATE_NAMES = (".github/pull_request_template.md", "pull_request_template.md", "docs/pull_request_template.md")
+LONGEST_INSTRUCTIONS = 40_000
+LONGEST_TEMPLATE = 8_000
+
+
+class EmptyRepository(Misconfigured):
+    pass
+
+
+@dataclass(frozen=True)
+class RepositoryFiles:
+    config: Config
+    instructions: str
+    pull_request_template: str
+    gitmodules: str
+
+    def configure(self, grant: Grant, budget: float | None = None) -> SessionConfigured:
+        return SessionConfigured(
+            grant=grant,
+            config=self.config.model_copy(update={"budget": budget or self.config.budget}),
+            instructions=self.instructions,
+            pull_request_template=self.pull_request_template,
+        )
+
+
+def as_text(data: bytes, limit: int) -> str:
+    text = "\n".join(data.decode("utf-8-sig", "replace").splitlines()).strip()
+    return text if len(text) <= limit else f"{text[:limit]}\n[Cut here. The rest is in the repository.]"
+
+
+def join_instructions(files: list[bytes]) -> str:
+    """One of the two is often a link to the other, or only imports it."""
+    texts = [as_text(data, LONGEST_INSTRUCTIONS) for data in files]
+    return "\n\n".join(text for text in dict.fromkeys(texts) if not re.fullmatch(r"(@?\S+\.md)?", text))
+
+
+async def _listing(remote: Remote, directory: str) -> dict[str, str]:
+    """Paths by their lower-case form."""
+    return {path.lower(): path for path in await remote.list_files(directory)}
+
+
+def _first(listing: dict[str, str], names: tuple[str, ...]) -> str | None:
+    return next((listing[name] for name in names if name in listing), None)
+
+
+async def _read(remote: Remote, listing: dict[str, str], *names: str) -> bytes:
+    path = _first(listing, names)
+    try:
+        return (await remote.read_file(path) if path else None) or b""
+    except FileTooLarge:
+        return b""
+
+
+async def _config(remote: Remote, listing: dict[str, str], prefix: str = "") -> Config:
+    if not (path := _first(listing, CONFIG_NAMES)):
+        return Config()
+    try:
+        return parse_config(await remote.read_file(path) or b"", prefix + path)
+    except FileTooLarge as error:
+        raise ConfigError(f"{prefix}{error}") from None
+
+
+async def _owners_config(remote: Remote) -> Config:
+    if not (shared := await remote.owners_defaults()):
+        return Config()
+    return await _config(shared, await _listing(shared, ".github"), f"{await shared.name()}: ")
+
+
+async def read_config(remote: Remote, settings: Settings) -> Config:
+    async def own() -> Config:
+        return await _config(remote, await _listing(remote, ".github"))
+
+    return under_ceiling(layer(*await asyncio.gather(_owners_config(remote), own())), settings)
+
+
+async def read_repository_files(remote: Remote, settings: Settings, config: Config | None = None) -> RepositoryFiles:
+    """`config` stands in for the repository's own."""
+
+    async def own() -> RepositoryFiles:
+        root, dot_github = await asyncio.gather(_listing(remote, ""), _listing(remote, ".github"))
+        if not root:
+            raise EmptyRepository("The repository has no commits.")
+        listing = root | dot_github
+        if "docs" in root and listing.keys().isdisjoint(TEMPLATE_NAMES):
+            listing |= await _listing(remote, root["docs"])
+        committed, template, gitmodules, instructions = await asyncio.gather(
+            _config(remote, {} if config else listing),
+            _read(remote, listing, *TEMPLATE_NAMES),
+            _read(remote, listing, ".gitmodules"),
+            asyncio.gather(*(_read(remote, listing, name) for name in INSTRUCTION_NAMES)),
+        )
+        return RepositoryFiles(
+            config=config or committed,
+            instructions=join_instructions(instructions),
+            pull_request_template=as_text(template, LONGEST_TEMPLATE),
+            gitmodules=as_text(gitmodules, 10**6),
+        )
+
+    owners, files = await asyncio.gather(_owners_config(remote), own())
+    return replace(files, config=under_ceiling(layer(owners, files.config), settings))

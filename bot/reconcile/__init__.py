@@ -1,0 +1,1 @@
+"""Keeps a pull request moving, and its threads true: observe, decide, act."""

@@ -1,0 +1,138 @@
+"""The one loop that moves a pull request on: observe, decide, act. Any failure starts it again from the top."""
+
+import asyncio
+import re
+
+from sqlalchemy import Connection
+
+from bot.access.people import People
+from bot.forge.errors import Refused
+from bot.forge.model import CheckResult
+from bot.forge.protocol import Forge, Repo
+from bot.outbox.jobs import Attempt, Later
+from bot.outbox.markers import LONGEST_BODY
+from bot.outbox.pacing import Pacer
+from bot.reconcile import news
+from bot.reconcile.decide import Decision, Facts, MarkReady, Patience, Repair, Resolve, WritePull, decide, describe
+from bot.reconcile.looks import Look
+from bot.reconcile.observe import observe
+from bot.text.aside import aside
+from bot.text.ci_logs import useful_part
+from bot.text.outgoing import defuse, fit
+from cowhand import events as e
+from cowhand.config.grant import Repository
+from cowhand.session.state import State
+from cowhand.store.log import Log, Session, append, read_session
+
+MOST_LOGS = 4
+
+
+class Reconciler:
+    def __init__(self, forge: Forge, log: Log, people: People, pacer: Pacer, patience: Patience) -> None:
+        self._forge = forge
+        self._log = log
+        self._people = people
+        self._pacer = pacer
+        self._patience = patience
+
+    async def look(self, look: Look, attempt: Attempt) -> None:
+        session = await self._log.get_session(look.session)
+        if not (repository := session.state.grant.find(look.name)):
+            return
+        try:
+            look_again = await self._look(session, repository, look, attempt)
+        except Refused as refusal:
+            if not (wanted := session.state.wanted_pulls.get(look.name)):
+                raise
+            refused = e.PullWritten(repository=look.name, wanted=wanted.position, refusal=str(refusal))
+            await self._log.emit_event(session.id, refused)
+            look_again = 0
+        if look_again is not None:
+            raise Later(look_again)  # unlike putting the job again, this cannot delay a look asked for meanwhile
+
+    async def _look(self, session: Session, repository: Repository, look: Look, attempt: Attempt) -> float | None:
+        """Returns the seconds until the next look, if one is needed."""
+        repo, state = self._forge.repo(repository), session.state
+        blank = Facts(repository=look.name, login=await self._forge.login(), asked_at=look.asked_at)
+        facts = await observe(blank, session, repo, self._people, self._log)
+        decision = decide(state, facts, self._log.clock(), self._patience)
+        match decision.action:
+            case Repair() as repair:
+                logs = await _logs(repo, repair)
+                await self._commit(session, news.of_failure(state, repair, logs))
+            case Resolve() as resolve:
+                await self._commit(session, news.of_conflict(state, resolve))
+            case WritePull() as write:
+                await self._get_leave(session, decision, attempt, repo)
+                await self._write_pull(session, repository, write)
+                return 0
+            case MarkReady() as ready:
+                await self._get_leave(session, decision, attempt, repo)
+                return await self._mark_ready(session, repo, facts, ready)
+            case None:
+                await self._commit(session, decision.events)
+        known = state.pulls.get(look.name)
+        # A check on a new head that finished during this look was matched to no pull request.
+        has_new_head = known and facts.pull and facts.pull.head != known.head and decision.events
+        return 0 if has_new_head else decision.look_again
+
+    async def _commit(self, decided_for: Session, events: list[e.Event]) -> None:
+        """Unless the session has moved since: a stop that came meanwhile, say, must not be undone by a repair."""
+
+        def write(connection: Connection) -> bool:
+            state = read_session(connection, decided_for.id, lock=True).state
+            if state.latest != decided_for.state.latest:
+                return False
+            if events:
+                append(connection, decided_for.id, events)
+            return True
+
+        if not await self._log.database.write(write):
+            raise Later(0)
+        await self._log.announce(decided_for.id, events)
+
+    async def _get_leave(self, session: Session, decision: Decision, attempt: Attempt, repo: Repo) -> None:
+        await self._pacer.take_turn(attempt, repo.id.installation)
+        await self._commit(session, decision.events)
+
+    async def _write_pull(self, session: Session, repository: Repository, write: WritePull) -> None:
+        state, wanted, repo = session.state, write.wanted, self._forge.repo(repository)
+        title, body = " ".join(wanted.title.split()), await aside(body_for, state, repository, wanted.body)
+        if write.existing:
+            found = await repo.edit_pull(write.existing, title, body, wanted.base)
+        else:
+            found = await repo.create_pull(state.grant.branch, wanted.base or state.base_of(repository), title, body)
+        pull = describe(repository.name, found, own=True, known=state.pulls.get(repository.name))
+        written = e.PullWritten(repository=repository.name, wanted=wanted.position)
+        await self._log.emit_event(session.id, e.PullChanged(pull=pull), written)
+
+    async def _mark_ready(self, session: Session, repo: Repo, facts: Facts, ready: MarkReady) -> float | None:
+        assert facts.pull
+        try:
+            await repo.mark_ready(facts.pull)
+        except Refused as refusal:
+            obstacle = f"it could not be taken out of draft. {refusal}"
+            stuck = {"state": "draft", "was_ready": False, "waiting_for": "person", "obstacle": obstacle}
+            if (pull := ready.pull.model_copy(update=stuck)) != session.state.pulls[facts.repository]:
+                await self._commit(session, [e.PullChanged(pull=pull)])
+            return None
+        await self._commit(session, [e.PullChanged(pull=ready.pull)])
+        return 0
+
+
+async def _logs(repo: Repo, repair: Repair) -> dict[CheckResult, str]:
+    return {
+        result: await asyncio.to_thread(useful_part, await repo.log(result) or result.summary)
+        for result in repair.failed[:MOST_LOGS]
+    }
+
+
+def body_for(state: State, repository: Repository, body: str) -> str:
+    origin, body = state.origin, fit(defuse(body, [state.requester]), LONGEST_BODY)
+    if origin.thread is None:
+        return body
+    if repository != state.repository:
+        link = f"Part of {state.repository.name}#{origin.thread}"
+    else:
+        link = f"{'Follows' if origin.is_pull_request else 'Closes'} #{origin.thread}"
+    return body if re.search(rf"^{re.escape(link)}\.?$", body, re.MULTILINE) else f"{body}\n\n{link}".strip()

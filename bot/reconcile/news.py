@@ -1,0 +1,43 @@
+"""What the agent is told when its pull request wakes it."""
+
+from collections.abc import Mapping
+
+from bot.forge.model import CheckResult
+from bot.prompts import prompt
+from bot.reconcile.decide import MOST_REPAIRS, Repair, Resolve
+from cowhand import events as e
+from cowhand.session.state import State
+
+
+def _thread(state: State, pull: e.Pull) -> int | None:
+    return pull.number if pull.repository == state.repository.name else None
+
+
+def of_conflict(state: State, action: Resolve) -> list[e.Event]:
+    pull = action.pull
+    news = e.SystemMessage(
+        text=prompt("conflict", pull=pull),
+        summary=f"conflicts with {pull.base}",
+        thread=_thread(state, pull),
+        problems=action.problems,
+    )
+    return [e.PullChanged(pull=pull), news]
+
+
+def of_failure(state: State, action: Repair, logs: Mapping[CheckResult, str]) -> list[e.Event]:
+    pull, verified = action.pull, state.verified
+    failures = [("verify", verified.output)] if verified and verified.commit == pull.head and verified.output else []
+    for result in action.failed:
+        failures.append((result.name, "\n".join(filter(None, [result.annotations, logs.get(result)]))))
+    on_base = [check.name for check in pull.checks if check.outcome == "failed_on_base"]
+    text = prompt(
+        "checks_failed", pull=pull, failures=failures, on_base=on_base, number=state.repairs + 1, most=MOST_REPAIRS
+    )
+    news = e.SystemMessage(
+        text=text,
+        summary=f"failed: {', '.join(check.name for check in pull.checks if check.outcome == 'failed')}",
+        is_repair=True,
+        thread=_thread(state, pull),
+        problems=[action.problem],
+    )
+    return [e.PullChanged(pull=pull), news]

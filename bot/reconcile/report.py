@@ -1,0 +1,175 @@
+"""What came of each request: a fold over the log. Where things stand is the state's to say, and view.py's to word."""
+
+from pydantic import BaseModel
+
+from bot.reconcile.notices import Notice
+from cowhand import events as e
+from cowhand.session.timeline import call_text
+from cowhand.tools import Ask
+
+BULKY = (e.ToolResult, e.HarnessRecord, e.AgentPrompt, e.PushHeld)
+FOLDED = [kind for kind in e.TYPES.values() if kind not in BULKY]
+LONGEST_ANSWER = 40_000
+LONGEST_RELAYED = 2000
+
+
+class Relayed(BaseModel):
+    """A request that was not made in the thread, so that its readers have not seen it."""
+
+    author: str
+    door: e.Door
+    words: str
+
+
+class Report(BaseModel):
+    """One status comment."""
+
+    position: int = 0  # of the request
+    threads: list[int] = []
+    askers: list[str] = []
+    relayed: list[Relayed] = []
+    since: float = 0  # when the latest turn began or, once there is an ending, ended
+    seconds: float = 0  # of the turns that have ended
+    steps: int = 0
+    activity: str = ""
+    waiting: str = ""
+    ending: e.StatusIdle | None = None
+    error: e.SessionError | None = None
+    answers: list[str] = []
+    remark: str | None = None  # its last word on a repair or a conflict, once one has woken it
+    has_notice: bool = False  # a comment of its own tells how the turn ended
+    pushes: dict[str, str] = {}
+    pulls: dict[str, e.Pull] = {}
+    delivers: bool = False  # this request led to commits or a pull request
+    is_continued: bool = False  # a later comment took over while this one still waited for something
+    reviewed: bool = False
+    work_left: e.WorkLeft | None = None
+    untested: bool = False
+    host_tools: bool = False
+    unread_image_urls: list[str] = []
+
+    @property
+    def words(self) -> str:
+        return "\n\n".join(filter(None, [*self.answers, self.remark]))
+
+    @property
+    def asks_for_something(self) -> bool:
+        return self.has_notice or (self.ending is not None and self.ending.stop_reason != "end_turn")
+
+    def add(self, event: e.Event) -> None:
+        match event:
+            case e.Request():
+                self._hear(event)
+            case e.SystemMessage():
+                self._reopen(event)
+                self.activity = event.summary
+                self.remark = ""
+            case e.StatusRunning():
+                self._reopen(event)
+                self.work_left = None
+            case e.StatusRescheduled():
+                self.waiting = event.reason
+            case e.StatusIdle():
+                self.ending = event
+                self.seconds += event.at - self.since
+                self.since = event.at
+            case e.SessionError():
+                self.error = event
+            case e.AgentMessage(discarded=False) if event.stop_reason not in ("tool_use", "pause_turn"):
+                self._say(event.text[:LONGEST_ANSWER])
+            case e.ToolUse() if event.name != Ask.name:
+                self.steps += 1
+                self.activity = call_text(event)[:200] or event.name
+            case e.SandboxStarted():
+                self.untested = event.setup_failed
+                self.host_tools = event.provider == "bubblewrap"
+            case e.WorkLeft():
+                self.work_left = event
+            case e.Pushed():
+                self.pushes[event.push.repository] = event.push.commit
+                self.delivers = True
+            case e.PullChanged():
+                self.delivers |= event.pull.own and not self.tells_of(event.pull)
+                self.pulls[event.pull.repository] = event.pull
+            case e.ReviewPosted():
+                self.reviewed = True
+
+    def tells_of(self, pull: e.Pull) -> bool:
+        return pull.repository in self.pulls and self.pulls[pull.repository].number == pull.number
+
+    def _hear(self, request: e.Request) -> None:
+        self._reopen(request)
+        self.remark = None
+        if request.thread and request.thread not in self.threads:
+            self.threads.append(request.thread)
+        if request.author not in self.askers:
+            self.askers.append(request.author)
+        relayed = Relayed(author=request.author, door=request.door, words=request.summary[:LONGEST_RELAYED])
+        if request.door != "thread" and relayed not in self.relayed[-1:]:
+            self.relayed = [*self.relayed[-4:], relayed]
+        if isinstance(request, e.UserMessage):
+            self.unread_image_urls = [*self.unread_image_urls, *request.unread_image_urls][:20]
+
+    def _say(self, text: str) -> None:
+        if self.remark is not None:
+            self.remark = text
+        elif text.strip():
+            self.answers = [*self.answers[-4:], text]
+
+    def _reopen(self, event: e.Event) -> None:
+        if self.ending or not self.since:
+            self.since = event.at
+            self.ending = None
+            self.error = None
+            self.work_left = None
+            self.has_notice = False
+
+
+class Reports(BaseModel):
+    current: Report = Report()
+    earlier: list[Report] = []  # on each thread, the last one before it that told of a pull request
+    notices: list[Notice] = []  # whose waits still stand
+
+    def add(self, event: e.Event) -> list[Report]:
+        """Returns the reports that changed."""
+        for notice in self.notices:
+            notice.add(event)
+        changed = self._turn_to(event)
+        self.current.add(event)
+        changed.append(self.current)
+        if isinstance(event, e.PullChanged):
+            for report in [each for each in self.earlier if each.tells_of(event.pull)]:
+                report.add(event)
+                changed.append(report)
+        if self.current.delivers:
+            changed += self._retire_earlier()
+        return changed
+
+    def _turn_to(self, event: e.Event) -> list[Report]:
+        """A person's request gets a new report. A repair goes on in the one that delivered the work.
+
+        Returns the last report if it still asks for something, which is now out of date.
+        """
+        last = self.current
+        if last.position and not last.ending:
+            return []
+        if isinstance(event, e.Request):
+            if last.delivers:
+                self.earlier.append(last)
+            self.current = Report(position=event.position, pulls=dict(last.pulls), untested=last.untested)
+            self.current.delivers = (
+                last.delivers and last.asks_for_something and bool(last.pulls)
+            )  # it finishes the job
+            if isinstance(event, e.PushApproved):  # the agent will say no more than it has
+                self.current.answers = last.answers
+        elif isinstance(event, e.SystemMessage) and not last.delivers and self.earlier:
+            self.current = self.earlier.pop()
+        return [last] if last is not self.current and last.asks_for_something else []
+
+    def _retire_earlier(self) -> list[Report]:
+        """The current report has taken over the news of the pull request in these threads."""
+        retired = [each for each in self.earlier if set(each.threads) <= set(self.current.threads)]
+        for report in retired:
+            self.earlier.remove(report)
+            report.is_continued = any(pull.waiting_for for pull in report.pulls.values())
+        return [report for report in retired if report.is_continued]

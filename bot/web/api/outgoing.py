@@ -1,0 +1,115 @@
+"""Sessions and events in the API's shapes. The log holds more than these show."""
+
+from datetime import UTC, datetime
+
+from cowhand import events as e
+from cowhand.config.settings import Settings
+from cowhand.store.log import Session
+
+STATUSES = {"queued": "running", "running": "running", "rescheduling": "rescheduling", "idle": "idle"}
+STOP_REASONS = {"stopped": "end_turn", "error": "retries_exhausted"}
+_SHOWN = (
+    *(e.UserMessage, e.UserInterrupt, e.AgentMessage, e.ToolUse, e.ToolResult),
+    *(e.StatusRunning, e.StatusRescheduled, e.StatusIdle, e.SessionError),
+)
+TYPES = {kind.type: kind.type for kind in _SHOWN} | {  # ours -> theirs
+    e.QuestionAsked.type: e.AgentMessage.type,
+    e.PushApproved.type: e.UserMessage.type,
+    e.StopNoted.type: e.UserInterrupt.type,
+}
+
+
+def moment(at: float) -> str:
+    return datetime.fromtimestamp(at, UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+
+
+def mount_path(name: str) -> str:
+    return f"/workspace/{name.partition('/')[2]}"
+
+
+def _money(dollars: float) -> e.Json:
+    return {"amount": str(round(dollars * 100)), "currency": "USD"}
+
+
+def _text(text: str) -> e.Json:
+    return {"content": [{"type": "text", "text": text}]}
+
+
+def _fields(event: e.Event) -> e.Json | None:
+    match event:
+        case e.UserMessage():
+            return _text(event.summary or event.text)
+        case e.PushApproved():
+            return _text(event.summary)
+        case e.AgentMessage():
+            return _text(event.text) if event.text and not event.discarded else None
+        case e.QuestionAsked():
+            return _text(event.question)
+        case e.ToolUse():
+            return {"id": event.id, "name": event.name, "input": event.input}
+        case e.ToolResult():
+            return _text(event.content) | {"tool_use_id": event.tool_use_id, "is_error": event.is_error}
+        case e.StatusIdle():
+            reason: e.Json = {"type": STOP_REASONS.get(event.stop_reason, event.stop_reason)}
+            reason |= {"event_ids": []} if event.stop_reason == "requires_action" else {}
+            return {"stop_reason": reason, "detail": event.detail}
+        case e.SessionError():
+            kind = "model_request_failed_error" if event.layer == "model" else "unknown_error"
+            details = {"message": event.message, "layer": event.layer, "retry_status": {"type": "exhausted"}}
+            return {"error": {"type": kind} | details}
+    return {} if event.type in TYPES else None
+
+
+def show_event(event: e.Event) -> e.Json | None:
+    if (fields := _fields(event)) is None:
+        return None
+    header = {"id": f"sevt_{event.position}", "type": TYPES[event.type], "processed_at": moment(event.at)}
+    return header | {"position": event.position} | fields
+
+
+def show_session(session: Session, settings: Settings) -> e.Json:
+    state, created = session.state, moment(session.created_at)
+    agent = {
+        "type": "agent",
+        "id": state.origin.harness,
+        "name": state.origin.harness,
+        "version": 1,
+        "model": {"id": state.config.model or settings.model},
+        "execution_identity": {"type": "service_account"},
+    }
+    resources = [
+        {
+            "type": "github_repository",
+            "id": f"sesrsc_{each.id}",
+            "url": each.url.removesuffix(".git"),
+            "mount_path": mount_path(each.name),
+            "checkout": {"type": "branch", "name": state.grant.base_of(each)},
+            "created_at": created,
+            "updated_at": created,
+        }
+        for each in state.grant.repositories
+        if each.id
+    ]
+    return {
+        "type": "session",
+        "id": session.id,
+        "title": state.origin.title,
+        "status": STATUSES[state.status],
+        "agent": agent | {name: [] for name in ("tools", "skills", "mcp_servers")},
+        "environment_id": state.origin.environment,
+        "metadata": state.origin.metadata,
+        "resources": resources,
+        "budget": {"type": "limit", "max_list_cost": _money(state.budget)},
+        "usage": {"list_cost": _money(session.cost)},
+        "stats": {"duration_seconds": session.updated_at - session.created_at},
+        "async_tools": {"type": "disabled"},
+        "outcome_evaluations": [],
+        "vault_ids": [],
+        "created_at": created,
+        "updated_at": moment(session.updated_at),
+        "archived_at": None,
+        "position": session.position,
+        "branch": state.grant.branch,
+        "outcome": state.outcome,
+        "pull_requests": [pull.model_dump(include={"url", "state", "waiting_for"}) for pull in state.pulls.values()],
+    }

@@ -1,0 +1,115 @@
+"""Create, get and list sessions."""
+
+import asyncio
+import re
+from importlib.metadata import entry_points
+
+from aiohttp import web
+from sqlalchemy import select, tuple_
+
+from bot.forge.model import RepositoryInfo
+from bot.forge.protocol import Repo
+from bot.intake.requests import REVIEW_HARNESS
+from bot.intake.steering import Say
+from bot.reading.files import read_repository_files
+from bot.web.api.door import SENDER, Api, Rejected, Routes, require_admitted
+from bot.web.api.incoming import Create, ListSessions, Resource
+from bot.web.api.outgoing import STATUSES, mount_path, show_session
+from cowhand import events as e
+from cowhand.config.grant import Grant, branch_name, serves
+from cowhand.session.timeline import one_line
+from cowhand.store.log import Session, new_session_id
+from cowhand.store.schema import sessions
+from cowhand.store.submitting import Opening
+
+s = sessions.c
+
+
+async def _find_repo(api: Api, url: str) -> Repo:
+    """Only the name is taken from the URL. Nothing is ever fetched from it."""
+    github = api.forge.url
+    named = re.fullmatch(rf"{re.escape(github)}/([\w-]+)/(?!\.+/?$)([\w.-]+?)(?:\.git)?/?", url.strip(), re.I | re.A)
+    if not named:
+        raise Rejected(400, f"resources.0.url must look like {github}/OWNER/NAME.")
+    if (repo := await api.forge.find_repo(f"{named[1]}/{named[2]}")) is None:
+        raise Rejected(400, f"The App is not installed on {named[1]}/{named[2]}.")
+    return repo
+
+
+async def _base(repo: Repo, found: RepositoryInfo, resource: Resource) -> str:
+    if found.archived:
+        raise Rejected(400, f"{found.full_name} is archived.")
+    if resource.mount_path not in (None, mount_path(found.full_name)):
+        raise Rejected(400, f"resources.0.mount_path is not supported: it is {mount_path(found.full_name)}.")
+    if not resource.checkout:
+        return found.default_branch
+    name = resource.checkout.name
+    if await repo.tip(name) is None:
+        raise Rejected(400, f"{found.full_name} has no branch called {name}.")
+    return name
+
+
+def _check(wanted: Create, most: float) -> float | None:
+    """Returns the budget."""
+    harnesses = entry_points(group="cowhand.harnesses").names - {REVIEW_HARNESS}  # that one needs a pull request
+    if wanted.agent.id not in harnesses:
+        raise Rejected(400, f"agent: {wanted.agent.id} is not supported. Name one of: {', '.join(sorted(harnesses))}.")
+    if len(wanted.resources) != 1:
+        raise Rejected(400, "resources must hold exactly one github_repository.")
+    budget = int(wanted.budget.max_list_cost.amount) / 100 if wanted.budget else None
+    if budget and budget > most:
+        raise Rejected(400, f"budget is above COWHAND_MAX_BUDGET, ${most:g}.")
+    return budget
+
+
+async def create(api: Api, request: web.Request) -> web.Response:
+    wanted = Create.model_validate_json(await request.read())
+    budget = _check(wanted, api.settings.max_budget)
+    repo = await _find_repo(api, wanted.resources[0].url)
+    if not serves(name := await repo.name(), api.settings):
+        raise Rejected(403, f"COWHAND_ALLOWED_OWNERS or COWHAND_ALLOWED_REPOSITORIES leaves {name} out.")
+    found, files, author = await asyncio.gather(
+        repo.describe(), read_repository_files(repo, api.settings), repo.author()
+    )
+    session_id = new_session_id()
+    title = wanted.title.strip() or "".join(one_line(each.words, 80) for each in wanted.initial_events[:1])
+    grant = Grant(
+        repositories=[found.granted(api.forge.url, repo.id.installation)],
+        branch=branch_name(files.config.branch_prefix, session_id[:6], title),
+        base=await _base(repo, found, wanted.resources[0]),
+    )
+    created = e.SessionCreated(
+        title=title, author=author, harness=wanted.agent.id, metadata=wanted.metadata, environment=wanted.environment_id
+    )
+    opening = Opening(created, files.configure(grant, budget), id=session_id)
+    access = await api.guards.access(None, found, SENDER.user, [repo])
+    require_admitted(
+        await api.steering.start(opening, SENDER, access, [Say(each.words) for each in wanted.initial_events])
+    )
+    return web.json_response(show_session(await api.log.get_session(session_id), api.settings))
+
+
+async def get(api: Api, request: web.Request) -> web.Response:
+    return web.json_response(show_session(await api.log.get_session(request.match_info["session"]), api.settings))
+
+
+async def list_all(api: Api, request: web.Request) -> web.Response:
+    asked, place = ListSessions.of(request), tuple_(s.created_at, s.id)
+    order = (s.created_at, s.id) if asked.order == "asc" else (s.created_at.desc(), s.id.desc())
+    query = select(sessions).where(*asked.period(s.created_at)).order_by(*order).limit(asked.limit + 1)
+    if asked.statuses:
+        query = query.where(s.status.in_([ours for ours, theirs in STATUSES.items() if theirs in asked.statuses]))
+    if asked.page:
+        at, _, last_id = asked.page.partition("_")
+        query = query.where(place > (float(at), last_id) if asked.order == "asc" else place < (float(at), last_id))
+    found = await api.log.database.read(lambda c: list(map(Session.from_row, c.execute(query))))
+    page, more = found[: asked.limit], found[asked.limit :]
+    next_page = f"{page[-1].created_at!r}_{page[-1].id}" if more else None
+    return web.json_response({"data": [show_session(each, api.settings) for each in page], "next_page": next_page})
+
+
+ROUTES: Routes = [
+    ("POST", "/v1/sessions", create),
+    ("GET", "/v1/sessions", list_all),
+    ("GET", "/v1/sessions/{session:\\w+}", get),
+]

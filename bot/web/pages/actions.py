@@ -1,0 +1,61 @@
+"""Send, stop and approve: the dashboard's way to what a comment in the thread would do."""
+
+from aiohttp import web
+
+from bot.intake.steering import EXPLANATIONS, LONGEST_MESSAGE, Interrupt, Say, Sender, clean
+from bot.text.amounts import parse_dollars
+from bot.web.pages.render import Problem, redirect
+from bot.web.pages.visit import Routes, Visit
+from cowhand.store.submitting import Outcome
+
+STATUSES = {"not_allowed": 403, "not_served": 403, "would_leak": 400, "budget_too_high": 400, "budget_spent": 400}
+
+
+def _sender(visit: Visit) -> Sender:
+    return Sender(visit.viewer.name, "dashboard", visit.viewer.login)
+
+
+def _done(visit: Visit, outcome: Outcome) -> web.Response:
+    if outcome.refusal:
+        raise Problem(STATUSES.get(outcome.refusal, 409), EXPLANATIONS[outcome.refusal])
+    is_script = visit.request.headers.get("Accept") == "text/plain"
+    return web.Response(status=204) if is_script else redirect(f"/sessions/{outcome.session_id}#end")
+
+
+async def _tell(visit: Visit, act: Say | Interrupt) -> web.Response:
+    return _done(visit, await visit.site.steering.tell(await visit.session(), _sender(visit), [act]))
+
+
+async def send(visit: Visit) -> web.Response:
+    words = clean(visit.form.get("text", ""))
+    if not 0 < len(words) <= LONGEST_MESSAGE:
+        raise Problem(400, f"A message has from 1 to {LONGEST_MESSAGE:,} characters.")
+    return await _tell(visit, Say(words))
+
+
+async def set_budget(visit: Visit) -> web.Response:
+    if not (dollars := parse_dollars(visit.form.get("dollars", ""))):
+        raise Problem(400, f"A budget is more than $0 and at most ${visit.site.settings.max_budget:g}.")
+    return await _tell(visit, Say.budget_of(dollars))
+
+
+async def stop(visit: Visit) -> web.Response:
+    return await _tell(visit, Interrupt())
+
+
+async def approve(visit: Visit) -> web.Response:
+    session, shown = await visit.session(), visit.form.get("shown", "")
+    return _done(visit, await visit.site.steering.approve(session, _sender(visit), shown))
+
+
+async def sign_out(visit: Visit) -> web.Response:
+    return await visit.door.sign_in.sign_out(visit.request)
+
+
+ROUTES: Routes = [
+    ("POST", "/sessions/{session:\\w+}/send", send),
+    ("POST", "/sessions/{session:\\w+}/budget", set_budget),
+    ("POST", "/sessions/{session:\\w+}/stop", stop),
+    ("POST", "/sessions/{session:\\w+}/approve", approve),
+    ("POST", "/sign-out", sign_out),
+]

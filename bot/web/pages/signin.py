@@ -1,0 +1,112 @@
+"""Signing in: with GitHub, or as the operator by a one-time link."""
+
+import base64
+import hashlib
+import hmac
+import re
+import secrets
+from dataclasses import asdict, dataclass
+from urllib.parse import urlencode
+
+from aiohttp import web
+
+from bot.forge.errors import Refused, Unavailable
+from bot.forge.protocol import Forge
+from bot.web.pages.render import page, redirect
+from bot.web.pages.tickets import SECONDS, Purpose, Tickets
+from cowhand.config.settings import Settings, load_settings
+from cowhand.store.database import Database
+
+OWN_PATH = re.compile(r"/(?![/\\])[!-~]{0,1000}")
+
+
+@dataclass(frozen=True)
+class Viewer:
+    login: str | None  # None: the operator
+    form_token: str
+
+    @property
+    def name(self) -> str:
+        return self.login or "the operator"  # which no account can be called
+
+
+async def operator_link(database: Database, base_url: str, settings: Settings | None = None) -> str:
+    token = await Tickets(settings or load_settings(), database).issue("link")
+    return f"{base_url.rstrip('/')}/auth/link?token={token}"
+
+
+def is_same(given: str, wanted: str) -> bool:
+    return hmac.compare_digest(given.encode(errors="replace"), wanted.encode())
+
+
+class SignIn:
+    def __init__(self, settings: Settings, forge: Forge, database: Database) -> None:
+        self._forge = forge
+        self._tickets = Tickets(settings, database)
+        self._public_url = (settings.public_url or "").rstrip("/")
+        self._is_secure = self._public_url.startswith("https:")
+        self._has_github = bool(settings.client_id and settings.client_secret)
+
+    def routes(self) -> list[web.RouteDef]:
+        steps = {"link": self._by_link, "github": self._to_github, "callback": self._from_github}
+        return [web.get(f"/auth/{name}", step, allow_head=False) for name, step in steps.items()]
+
+    async def viewer(self, request: web.Request) -> Viewer | None:
+        content = await self._tickets.read("sign-in", self._cookie(request, "sign-in"))
+        return Viewer(**content) if content else None
+
+    async def sign_out(self, request: web.Request) -> web.Response:
+        await self._tickets.use_up("sign-in", self._cookie(request, "sign-in"))
+        return self._with_cookie(redirect("/"), "sign-in", "")
+
+    def invitation(self, problem: str = "", then: str = "/", status: int = 401) -> web.Response:
+        github = self._has_github and f"{self._public_url}/auth/github?{urlencode({'then': then})}"
+        return page("sign_in", status, github=github, problem=problem)
+
+    async def _by_link(self, request: web.Request) -> web.Response:
+        if not await self._tickets.use_up("link", request.query.get("token", "")):
+            return self.invitation("That link has been used, or is more than ten minutes old.")
+        return await self._admit(None, "/")
+
+    async def _to_github(self, request: web.Request) -> web.Response:
+        if not self._has_github:
+            return self.invitation()
+        then = request.query.get("then", "")
+        state, verifier = secrets.token_urlsafe(24), secrets.token_urlsafe(48)
+        challenge = base64.urlsafe_b64encode(hashlib.sha256(verifier.encode()).digest()).rstrip(b"=").decode()
+        then = then if OWN_PATH.fullmatch(then) else "/"
+        attempt = self._tickets.seal("attempt", state=state, verifier=verifier, then=then)
+        onward = redirect(self._forge.sign_in_url(self._callback(request), state, challenge))
+        return self._with_cookie(onward, "attempt", attempt)
+
+    async def _from_github(self, request: web.Request) -> web.Response:
+        attempt = self._tickets.unseal("attempt", self._cookie(request, "attempt"))
+        if not attempt or not is_same(request.query.get("state", ""), attempt["state"]):
+            return self.invitation("That sign-in did not start in this browser, or took too long.")
+        if "code" not in request.query:
+            return self.invitation("The sign-in was cancelled on GitHub.", attempt["then"])
+        try:
+            login = await self._forge.signed_in_as(request.query["code"], self._callback(request), attempt["verifier"])
+        except Refused as refusal:
+            return self.invitation(str(refusal), attempt["then"])
+        except Unavailable:
+            return self.invitation("GitHub did not answer. Try again.", attempt["then"], 503)
+        return self._with_cookie(await self._admit(login, attempt["then"]), "attempt", "")
+
+    async def _admit(self, login: str | None, then: str) -> web.Response:
+        ticket = await self._tickets.issue("sign-in", **asdict(Viewer(login, secrets.token_urlsafe(24))))
+        return self._with_cookie(redirect(then), "sign-in", ticket)
+
+    def _callback(self, request: web.Request) -> str:
+        return f"{self._public_url or f'{request.scheme}://{request.host}'}/auth/callback"
+
+    def _cookie_name(self, purpose: Purpose) -> str:
+        return f"{'__Host-' * self._is_secure}cowhand-{purpose}"  # the prefix keeps a sibling domain from setting it
+
+    def _cookie(self, request: web.Request, purpose: Purpose) -> str:
+        return request.cookies.get(self._cookie_name(purpose), "")
+
+    def _with_cookie(self, response: web.Response, purpose: Purpose, value: str) -> web.Response:
+        name, seconds = self._cookie_name(purpose), SECONDS[purpose] if value else 0
+        response.set_cookie(name, value, max_age=seconds, httponly=True, samesite="Lax", secure=self._is_secure)
+        return response

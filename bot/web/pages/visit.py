@@ -1,0 +1,170 @@
+"""The door to every page: who is asking, what they may see, and what they may do."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from cachetools import TTLCache
+from sqlalchemy import ColumnElement, select, true
+from sqlalchemy.exc import SQLAlchemyError
+
+from bot.access.people import LOOKUPS_AT_ONCE, People
+from bot.forge.cache import GitCache
+from bot.forge.errors import Refused, Unavailable
+from bot.forge.model import Permission, RepoId, User
+from bot.forge.protocol import Forge, Repo
+from bot.intake.steering import EXPLANATIONS, Steering
+from bot.reading.files import EmptyRepository
+from bot.web.pages.render import Problem, headers, page
+from bot.web.pages.signin import SignIn, Viewer, is_same
+from cowhand.config.grant import serves
+from cowhand.config.repository import ConfigError
+from cowhand.config.settings import Settings
+from cowhand.errors import ToolError
+from cowhand.store.log import Log, NoSuchSession, Session
+from cowhand.store.schema import sessions
+from cowhand.telemetry import record_error
+
+RECHECK_SECONDS = 50.0
+Page = Callable[["Visit"], Awaitable[web.StreamResponse]]
+Routes = list[tuple[str, str, Page]]
+
+_KEYS = select(sessions.c.repository.label("key")).distinct().subquery()
+_REPOSITORIES = select(
+    _KEYS.c.key, select(sessions.c.name).where(sessions.c.repository == _KEYS.c.key).limit(1).label("name")
+)
+
+
+@dataclass(frozen=True)
+class Site:
+    """What the pages read and act through."""
+
+    settings: Settings
+    forge: Forge
+    log: Log
+    people: People
+    steering: Steering
+    cache: GitCache
+
+
+class Door:
+    def __init__(self, site: Site, sign_in: SignIn) -> None:
+        self.site = site
+        self.sign_in = sign_in
+        self._levels: TTLCache[tuple[str, str], Permission] = TTLCache(100_000, RECHECK_SECONDS, site.log.clock)
+        self._room = asyncio.Semaphore(LOOKUPS_AT_ONCE)
+
+    def guard(self, handler: Page) -> Handler:
+        async def guarded(request: web.Request) -> web.StreamResponse:
+            visit = None
+            try:
+                if not (viewer := await self.sign_in.viewer(request)):
+                    return self.sign_in.invitation(then=request.raw_path if request.method == "GET" else "/")
+                visit = Visit(self, self.site, request, viewer)
+                if request.method == "POST":
+                    await visit.read_form()
+                return await handler(visit)
+            except Problem as problem:
+                status, text = problem.status, str(problem)
+            except NoSuchSession:
+                status, text = 404, "There is no such session, or you do not have write access to its repositories."
+            except (ToolError, ConfigError, EmptyRepository) as error:
+                status, text = 400, str(error)
+            except (Refused, Unavailable) as error:
+                status, text = 503, str(error)
+            except SQLAlchemyError as error:
+                record_error("queue", error)
+                status, text = 503, "The database does not answer."
+            if request.headers.get("Accept") == "text/plain":  # the page's script, which shows it beside the form
+                return web.Response(status=status, text=text, headers=headers())
+            typed = visit.form.get("text", "") if visit else ""
+            return page("problem", status, visit=visit, problem=text, typed=typed)
+
+        return guarded
+
+    def repo(self, key: str) -> Repo | None:
+        """None for a plain remote."""
+        ids = re.fullmatch(r"(\d+)/(\d+)", key)
+        return self.site.forge.repo(RepoId(installation=int(ids[1]), repository=int(ids[2]))) if ids else None
+
+    async def level(self, login: str, key: str) -> Permission:
+        if (level := self._levels.get((login, key))) is None:
+            try:
+                async with self._room:
+                    level = await self.site.people.permission(repo, login) if (repo := self.repo(key)) else "none"
+            except Refused:  # the App is no longer installed there
+                level = "none"
+            self._levels[login, key] = level
+        return level
+
+
+@dataclass
+class Visit:
+    door: Door
+    site: Site
+    request: web.Request
+    viewer: Viewer
+    form: dict[str, str] = field(default_factory=dict)
+
+    async def read_form(self) -> None:
+        try:
+            posted = await self.request.post()
+        except (ValueError, LookupError):
+            raise Problem(400, "That form cannot be read.") from None
+        self.form = {name: value for name, value in posted.items() if isinstance(value, str)}
+        is_foreign = self.request.headers.get("Sec-Fetch-Site", "same-origin") != "same-origin"
+        if is_foreign or not is_same(self.form.get("token", ""), self.viewer.form_token):
+            raise Problem(403, "That form came from another site, or an earlier sign-in. Reload the page.")
+
+    def page(self, template: str, /, **values: Any) -> web.Response:
+        return page(template, visit=self, **values)
+
+    def number(self, name: str, source: Mapping[str, str] | None = None) -> int | None:
+        if not (text := (self.request.query if source is None else source).get(name)):
+            return None
+        if not re.fullmatch(r"[0-9]{1,9}", text):
+            raise Problem(400, f"{name} must be a whole number.")
+        return int(text)
+
+    async def may_see(self, key: str) -> bool:
+        return self.viewer.login is None or await self.door.level(self.viewer.login, key) == "write"
+
+    async def repositories(self) -> dict[str, str]:
+        """The names, by key, of those that have a session and that the viewer may see."""
+        rows = await self.site.log.database.read(lambda c: c.execute(_REPOSITORIES).all())
+        allowed = await asyncio.gather(*(self.may_see(row.key) for row in rows))
+        visible = [(row.key, row.name) for row, is_allowed in zip(rows, allowed, strict=True) if is_allowed]
+        return dict(sorted(visible, key=lambda each: each[1].lower()))
+
+    def within(self, column: ColumnElement[str], repositories: dict[str, str]) -> ColumnElement[bool]:
+        return column.in_(repositories) if self.viewer.login else true()
+
+    async def may_open(self, session: Session) -> bool:
+        """A log shows whatever the session could read, so its further repositories count too."""
+        if not (login := self.viewer.login):
+            return True
+        for each in (session.state.repository, *session.state.siblings.values()):
+            level = await self.door.level(login, each.key)
+            needs_write = each.writable or each == session.state.repository
+            if not (level == "write" if needs_write else level != "none" or not each.private):
+                return False
+        return True
+
+    async def session(self) -> Session:
+        session = await self.site.log.get_session(self.request.match_info["session"])
+        if not await self.may_open(session):
+            raise NoSuchSession(session.id)
+        return session
+
+    async def require_instructor(self, key: str) -> None:
+        """The same test as for a comment, asked afresh."""
+        if login := self.viewer.login:
+            repo = self.door.repo(key)
+            if not (repo and serves(await repo.name(), self.site.settings)):
+                raise Problem(403, "The operator's settings leave this repository out.")
+            if not await self.site.people.may_instruct(repo, User(login=login)):
+                raise Problem(403, EXPLANATIONS["not_allowed"])

@@ -1,0 +1,125 @@
+"""Decides what an intent may do to a session. Every door goes through here, so no guard is a door's to forget."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from cowhand import events as e
+from cowhand.prompts import prompt
+from cowhand.session.intents import Approve, Ask, Intent, Stop
+from cowhand.session.state import State, digest_of
+from cowhand.session.waits import has_something_to_stop, to_approve
+
+STALE_SECONDS = 2 * 86400
+
+Refusal = Literal[
+    "not_allowed",
+    "not_served",
+    "would_leak",
+    "stale",
+    "overtaken",
+    "unaddressed",
+    "budget_too_high",
+    "budget_spent",
+    "nothing_to_approve",
+    "not_shown_yet",
+    "not_running",
+    "asked_since",
+    "merged",
+]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    events: list[e.Event] = field(default_factory=list)
+    refusal: Refusal | None = None
+
+
+def admit(state: State, intent: Intent) -> Verdict:
+    if isinstance(intent, Stop):
+        return _admit_stop(state, intent)
+    if refusal := _against_request(state, intent):
+        return Verdict(refusal=refusal)
+    if not isinstance(intent, Approve):
+        return Verdict([*_context(state, intent), intent.message])
+    if refusal := _against_approval(state, intent):
+        return Verdict(refusal=refusal)
+    return Verdict([*_context(state, intent), *_approval(state, intent)])
+
+
+def approval_words(state: State) -> str:
+    """What the model is told when the wait that stands now is approved."""
+    wait = to_approve(state)
+    pull = state.pulls[wait.repository] if wait and wait.repository else None
+    return prompt("approval", kind=wait and wait.kind, calls=state.held_calls, commits=state.held, pull=pull)
+
+
+def _admit_stop(state: State, stop: Stop) -> Verdict:
+    if not stop.may_instruct:
+        return Verdict(refusal="not_allowed")
+    if stop.merged_at is not None and state.requested_at <= stop.merged_at:
+        return Verdict(refusal="merged")  # work that is under way goes on, into a new pull request
+    noted = e.StopNoted(moment=stop.moment)
+    if state.last_request and stop.moment.is_before(state.last_request):
+        return Verdict([noted], "asked_since" if has_something_to_stop(state) else "not_running")
+    # The reconciler may have seen the pull request closed before the closing was delivered.
+    closes_its_pull = not state.stopped and any(pull.number == stop.closes for pull in state.pulls.values())
+    if not has_something_to_stop(state) and not closes_its_pull:
+        return Verdict([noted], "not_running")
+    return Verdict([e.UserInterrupt(reason=stop.reason, moment=stop.moment)])
+
+
+def _against_request(state: State, ask: Ask) -> Refusal | None:
+    access, message = ask.access, ask.message
+    if not access.may_instruct:
+        return "not_allowed"
+    if not access.is_served:
+        return "not_served"
+    if ask.is_unaddressed and not state.question:
+        return "unaddressed"
+    if access.would_leak:
+        return "would_leak"
+    if ask.age > STALE_SECONDS:
+        return "stale"
+    if state.last_stop and message.moment and message.moment.is_before(state.last_stop):
+        return "overtaken"
+    if message.budget is not None and message.budget > access.max_budget:
+        return "budget_too_high"
+    if message.budget is not None and message.budget <= access.spent:
+        return "budget_spent"
+    return None
+
+
+def _against_approval(state: State, approve: Approve) -> Refusal | None:
+    if (wait := to_approve(state)) is None:
+        return "nothing_to_approve"
+    return None if wait.key in approve.seen else "not_shown_yet"
+
+
+def _approval(state: State, approve: Approve) -> list[e.Event]:
+    wait = to_approve(state)
+    assert wait
+    effects: e.Json = {
+        "approves_wait": wait.key,
+        "approves_plan": wait.kind == "plan",
+        "approves_merge": wait.kind == "merge",
+        "approves": list(state.held_calls) if wait.kind == "hold" else [],
+    }
+    message = approve.message.model_copy(update=effects)
+    if wait.kind != "hold" or not state.held:
+        return [message]
+    commits = {repository: hold.commit for repository, hold in state.held.items()}
+    pushes = e.PushApproved(**message.model_dump(include=set(e.Request.model_fields)), commits=commits)
+    return [pushes, message] if message.approves or approve.has_more_words else [pushes]
+
+
+def _context(state: State, ask: Ask) -> list[e.Event]:
+    """What has changed around the session. Its branch is settled when it is created."""
+    events: list[e.Event] = []
+    if ask.configured:
+        settled = state.grant.model_dump(include={"branch", "base", "own_branch"})
+        configured = ask.configured.model_copy(update={"grant": ask.configured.grant.model_copy(update=settled)})
+        if digest_of(configured) != state.configuration_digest:
+            events.append(configured)
+    if ask.pull and ask.pull.repository not in state.pulls:
+        events.append(e.PullChanged(pull=ask.pull))
+    return events

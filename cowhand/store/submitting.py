@@ -1,0 +1,137 @@
+"""The one way in for what people ask: lock the session, let `admit` decide, and log what it allows."""
+
+from dataclasses import dataclass, field
+
+from sqlalchemy import Connection, delete, func, select
+
+from cowhand import events as e
+from cowhand.session.admit import STALE_SECONDS, Refusal, admit
+from cowhand.session.intents import Intent, Stop
+from cowhand.session.state import State
+from cowhand.store.database import time_of, upsert
+from cowhand.store.log import (
+    SHARED_POOL,
+    Log,
+    add_alias,
+    append,
+    create_session,
+    has_key,
+    new_session_id,
+    read_session,
+)
+from cowhand.store.schema import aliases, early_stops
+
+
+@dataclass(frozen=True)
+class Opening:
+    """The session to create, if a request finds none."""
+
+    created: e.SessionCreated
+    configured: e.SessionConfigured
+    id: str = field(default_factory=new_session_id)
+    pool: str = SHARED_POOL
+
+
+@dataclass(frozen=True)
+class Outcome:
+    session_id: str | None
+    events: list[e.Event] = field(default_factory=list)
+    refusal: Refusal | None = None
+
+
+async def submit(
+    log: Log,
+    *intents: Intent,
+    session_id: str | None = None,
+    alias: str | None = None,
+    opening: Opening | None = None,
+    key: str | None = None,
+) -> Outcome:
+    """The session is named by its id or by its thread's alias. Intents with the same `key` count once."""
+
+    def write(connection: Connection) -> Outcome:
+        found = session_id or (_session_of(connection, alias) if alias else None)
+        if found:
+            return _to_session(connection, found, intents, key)
+        return _to_no_session(connection, alias, opening, intents, key)
+
+    outcome = await log.database.write(write)
+    if outcome.session_id and outcome.events:
+        await log.announce(outcome.session_id, outcome.events)
+    return outcome
+
+
+def _session_of(connection: Connection, alias: str) -> str | None:
+    """A thread with no session has no row to lock, so its name is locked. SQLite has only one writer anyway."""
+    if connection.dialect.name == "postgresql":
+        connection.execute(select(func.pg_advisory_xact_lock(func.hashtext(alias))))
+    found: str | None = connection.scalar(select(aliases.c.session_id).filter_by(name=alias))
+    return found
+
+
+def _admit_all(state: State, intents: tuple[Intent, ...]) -> tuple[list[e.Event], Refusal | None]:
+    """A request that is refused takes those that came with it along."""
+    events: list[e.Event] = []
+    refusal = None
+    for intent in intents:
+        verdict = admit(state, intent)
+        if verdict.refusal and not isinstance(intent, Stop):
+            return [], verdict.refusal
+        for event in verdict.events:
+            state.apply(event)
+        events += verdict.events
+        refusal = verdict.refusal
+    return events, refusal
+
+
+def _to_session(connection: Connection, session_id: str, intents: tuple[Intent, ...], key: str | None) -> Outcome:
+    state = read_session(connection, session_id, lock=True).state
+    if key and has_key(connection, session_id, key):
+        return Outcome(session_id)
+    events, refusal = _admit_all(state, intents)
+    if events:
+        append(connection, session_id, events, key=key)
+    return Outcome(session_id, events, refusal)
+
+
+def _to_no_session(
+    connection: Connection, alias: str | None, opening: Opening | None, intents: tuple[Intent, ...], key: str | None
+) -> Outcome:
+    early_stop = _early_stop(connection, alias) if alias else None
+    if opening is None:
+        (stop,) = intents
+        assert alias and isinstance(stop, Stop)
+        if not stop.may_instruct:
+            return Outcome(None, refusal="not_allowed")
+        if early_stop is None or early_stop.is_before(stop.moment):
+            _keep_early_stop(connection, alias, stop.moment)
+        return Outcome(None, refusal="not_running")
+
+    configured = opening.configured
+    state = State(origin=opening.created, grant=configured.grant, config=configured.config)
+    earlier: list[e.Event] = [e.StopNoted(moment=early_stop)] if early_stop else []
+    for event in (configured, *earlier):
+        state.apply(event)
+    events, refusal = _admit_all(state, intents)
+    if refusal:
+        return Outcome(None, refusal=refusal)
+    create_session(connection, opening.id, opening.created, configured, opening.pool)
+    if alias:
+        add_alias(connection, alias, opening.id)
+    if events:
+        append(connection, opening.id, [*earlier, *events], key=key)
+    return Outcome(opening.id, events)
+
+
+def _early_stop(connection: Connection, alias: str) -> e.Moment | None:
+    stored = connection.scalar(select(early_stops.c.moment).filter_by(alias=alias))
+    return e.Moment.model_validate_json(stored) if stored else None
+
+
+def _keep_early_stop(connection: Connection, alias: str, moment: e.Moment) -> None:
+    """Any closed issue brings one, so it gets no session. It is kept until the requests before it are stale."""
+    now = time_of(connection)
+    connection.execute(delete(early_stops).where(early_stops.c.expires_at < now))
+    values = {"moment": moment.model_dump_json(), "expires_at": now + STALE_SECONDS}
+    insert = upsert(connection, early_stops).values(alias=alias, **values)
+    connection.execute(insert.on_conflict_do_update(index_elements=["alias"], set_=values))
