@@ -6,7 +6,6 @@ from types import SimpleNamespace
 import pytest
 
 from bot.gateway.mcp import approval
-from bot.intake import steering
 from bot.reading.files import LONGEST_INSTRUCTIONS, join_instructions
 from cowhand import events as e
 from cowhand.config.file import parse_config
@@ -27,22 +26,9 @@ def state():
     return State(origin=origin, grant=Grant(repositories=[repository], branch="b", base="main"), config=Config())
 
 
-def test_approving_a_held_call_does_not_end_plan_mode(state):
-    def approve():
-        state.apply(steering.message("maintainer", "approve", **steering.approval_for(state).effects))
-
-    state.apply(steering.message("maintainer", "plan", plan_only=True))
-    state.apply(e.CallHeld(digest="d", tool="tracker/create", input={}))
-
-    approve()
-    assert state.approved == ["d"] and "approves the plan" in state.why_no_push(state.repository)
-
-    approve()
-    assert state.why_no_push(state.repository) is None
-
-
 async def test_held_calls_are_few_and_short_enough_to_read(state):
     async def emit_event(session_id, event, epoch):
+        event.position = 1
         state.apply(event)
 
     async def answer_to(text):

@@ -110,9 +110,10 @@ async def see_through(world, between_stages):
 
     await person.merge(2)
     await between_stages()
-    for number in (issue, 2):
-        await world.status(number, "**Merged: #2**")
-        assert len(await person.bot_comments(number)) == 1
+    await world.status(issue, "**Merged: #2**")
+    await world.status(2, "**Merged: #2**")
+    assert len(await person.bot_comments(issue)) == 1
+    assert len(await person.bot_comments(2)) == 2  # that it was ready, and the review's status
 
     async def issue_is_closed():
         return (await person.get(f"issues/{issue}"))["state"] == "closed"

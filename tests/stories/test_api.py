@@ -88,7 +88,8 @@ async def test_the_sdk_creates_streams_interrupts_and_pages_a_session(start):
         await until(is_ready)
         await world.quiet()
         (pull,) = await world.maintainer.get("pulls")
-        assert (pull["body"], await world.maintainer.bot_comments(pull["number"])) == ("It was 41.", [])
+        (notice,) = await world.maintainer.bot_comments(pull["number"])
+    assert pull["body"] == "It was 41." and notice.startswith("**Ready for review") and "@" not in notice
 
         await world.maintainer.check(pull["head"]["ref"], "tests", "failure", "boom")
         await until(lambda: world.log.get_events(session.id, types=[e.SystemMessage]))

@@ -90,7 +90,7 @@ async def test_a_question_sleeps_until_a_writer_answers_and_a_message_joins_a_ru
     await world.maintainer.comment(issue, "@cowhand also sort it")
     await world.rested(issue, turns=2)
     assert "Sure?" in await world.status(issue)
-    assert len(await world.maintainer.bot_comments(issue)) == 2
+    assert len(await world.maintainer.bot_comments(issue)) == 3  # two questions, and the work between them
 
     await world.tell(issue, "/cowhand stop")
     await world.tell(issue, "Never mind.")
@@ -114,7 +114,7 @@ async def test_a_plan_pushes_nothing_until_it_is_approved(world):
 
 async def test_an_approval_covers_the_diff_that_was_shown_and_no_other(world):
     more, later = commit("echo more > more.txt"), commit("echo later > later.txt")
-    world.script(FIX, OPEN, say("Held."), more, PUSH, say("Held again."), OPEN, later, PUSH, say("And again."))
+    world.script(FIX, OPEN, say("Held."), more, PUSH, say("Held again."), later, PUSH, say("And again."))
     issue = await world.outsider.open_issue("Wrong", "It should be 42.")
     await world.maintainer.label(issue)
     assert "+    return 42" in await world.status(issue, "Waiting for approval")
@@ -122,19 +122,19 @@ async def test_an_approval_covers_the_diff_that_was_shown_and_no_other(world):
     await world.quiet()
     assert len(await world.events(issue, e.UserMessage)) == 1
 
-    # Of two approvals of the first diff, one arrives only once a second diff is shown.
+    # An approval of the first diff arrives only once a second diff is shown.
     world.github.delivery_fault = lambda delivery: "drop"
     await world.maintainer.comment(issue, "/cowhand approve")
     await world.github.settled()
     world.github.delivery_fault = None
-    await world.advance(1)
-    await world.tell(issue, "/cowhand approve")
+    await world.tell(issue, "@cowhand add more")
     assert "+more" in await world.status(issue, "Held again.")
     await world.restart()
     await world.status(issue, "does not count")
     assert await world.branches() == ["main"]
 
     await world.tell(issue, "/cowhand approve")
+    await world.tell(issue, "@cowhand and one for later")
     status = await world.status(issue, "And again.")
     assert "Waiting for approval" in status and "+later" in status and "+more" not in status
     assert [each["filename"] for each in await world.maintainer.get("pulls/2/files")] == ["app.py", "more.txt"]

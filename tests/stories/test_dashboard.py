@@ -195,11 +195,11 @@ async def test_an_approval_covers_only_what_its_form_showed_and_markup_stays_tex
         answers = await asyncio.gather(*(operator.post(f"{here}/approve", shown=shown) for _ in range(2)))
         assert sorted(status for status, _ in answers) == [303, 409]
         pushed = await world.rested(issue, turns=3)
-        assert pushed.state.pushes["acme/widgets"].commit == second.state.held["acme/widgets"]
-        assert "Pushed." in await world.status(issue)
+        assert pushed.state.pushes["acme/widgets"].commit == second.state.held["acme/widgets"].commit
+        assert "I approve what was held." in await world.status(issue, "Ready for review")
 
         asking = [
-            e.UserMessage(author="maintainer", text="Plan it", plan_only=True),
+            e.UserMessage(author="maintainer", text="Close it"),
             e.CallHeld(digest="d1", tool="tracker/close", input={"why": MARKUP}),
             e.QuestionAsked(question=MARKUP),
             e.SessionError(layer="model", message=MARKUP),
@@ -210,7 +210,7 @@ async def test_an_approval_covers_only_what_its_form_showed_and_markup_stays_tex
         assert "A call of tracker/close is waiting" in asked and "A plan is waiting" not in asked
         await operator.post("/sessions/asking/approve", shown=field(asked, "shown"))
         state = (await world.log.get_session("asking")).state
-        assert (state.approved, state.planning) == (["d1"], True)
+        assert state.approved == ["d1"]
 
         await operator.post("/memory", repository=key, path="a.md", text=MARKUP)
         pages = [first, *[await operator.page(path) for path in ("/", here, f"{here}/diff", "/memory", "/workers")]]

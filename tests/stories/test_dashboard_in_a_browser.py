@@ -60,7 +60,7 @@ async def test_watch_send_stop_and_approve(start):
         await expect(page.get_by_role("button", name="Approve")).to_be_visible()
         assert await world.branches() == ["main"]
         await page.get_by_role("button", name="Approve").press("Enter")
-        await expect(timeline).to_contain_text("It answers 42 now.")
+        await expect(timeline).to_contain_text("Pull request #2: ready")
         await expect(page.locator("#facts")).to_contain_text("#2 Answer 42")
         await expect(page.locator("#facts")).to_contain_text("Sandbox start")
 

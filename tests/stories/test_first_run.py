@@ -28,7 +28,9 @@ async def test_from_an_empty_home_through_setup_to_a_pull_request_watched_live(t
         return in_order(bash("cat app.py"), *MAIN_JOB)(request)
 
     async with GitHubStandIn(tmp_path / "github", with_app=False) as github, ModelStandIn(script) as model:
-        world = World(tmp_path, github, model, {"sandbox": "bubblewrap", "port": free_port(), "poll_seconds": 0.5})
+        world = World(
+            tmp_path, github, model, {"sandbox": "bubblewrap", "port": free_port(), "poll_seconds": 0.5}, github.clock
+        )
         world.repo = await world.add_repository("acme/widgets")
         clean = {name: value for name, value in os.environ.items() if not name.startswith(("COWHAND_", "ANTHROPIC_"))}
         up = Process(world, "up", "up", sandbox_idle_seconds=1)

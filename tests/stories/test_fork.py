@@ -66,11 +66,10 @@ async def test_a_fork_inherits_the_outsider_mark_and_no_approval(world):
     await world.maintainer.label(issue)
     await world.rested(issue)
     await until(lambda: world.status(issue, "Waiting for approval"))
-    await asyncio.sleep(1)  # GitHub's clock counts whole seconds, and an approval has to follow the diff
     await world.tell(issue, "/cowhand approve")
     original = await world.session(issue)
-    approval = (await world.events(issue, e.UserMessage))[-1]
-    assert approval.approves and original.state.pushes
+    approval = (await world.events(issue, e.PushApproved))[-1]
+    assert original.state.pushes
     world.script(*[say("")] * 3, OPEN, say("Held again."))
 
     fork = await fork_session(world.log, world.settings(), original, approval.position, None, None)

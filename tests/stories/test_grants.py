@@ -30,7 +30,8 @@ async def test_a_call_in_a_further_repository_needs_write_access_to_both_and_mov
     assert [each.author for each in await world.events(issue, e.UserMessage)] == ["maintainer"] * 2
     assert (await world.session(issue)).state.grant == before
     await world.status(issue, "It is secret.")
-    (reply,) = await world.person("maintainer", other).bot_comments(1)
+    ready, reply = await world.person("maintainer", other).bot_comments(1)
+    assert "Ready for review" in ready and "Opened." not in ready
     assert "in another repository" in reply
 
 

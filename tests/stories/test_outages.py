@@ -57,12 +57,11 @@ async def test_errors_and_lost_replies_post_nothing_twice(world):
 
 async def test_a_push_that_landed_as_its_bot_died_is_logged_all_the_same(start, monkeypatch):
     world = await start(lease_seconds=2)
-    log = world.cowhand.stack.bot.log
 
-    async def emit_all_but_pushes(session_id, event, emit=log.emit_event, **options):
-        return None if isinstance(event, e.Pushed) else await emit(session_id, event, **options)
+    async def log_nothing(*_):
+        pass
 
-    monkeypatch.setattr(log, "emit_event", emit_all_but_pushes)
+    monkeypatch.setattr("bot.gateway.push.record_landing", log_nothing)
     issue = await world.work(*MAIN_JOB)
 
     await world.status(issue, "Ready for review: #2")

@@ -42,7 +42,7 @@ async def test_a_second_stop_during_the_last_checkpoint_does_not_undo_the_first(
     await world.maintainer.comment(issue, "/cowhand stop")
     await until(resting.is_set)
     await world.maintainer.comment(issue, "/cowhand stop")
-    await logged(world, issue, e.UserInterrupt, 2)
+    await logged(world, issue, e.StopNoted, 1)
     go.set()
 
     assert (await world.rested(issue)).state.stop_reason == "stopped"

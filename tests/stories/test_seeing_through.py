@@ -149,7 +149,8 @@ async def test_a_conflict_is_tried_once_and_on_an_approved_pull_request_only_wit
     await world.push("main", {"other": "y"})
     await world.status(2, "already approved")
     await world.push("main", {"other": "z"})
-    assert len(await wakings(world)) == len(await world.maintainer.bot_comments(2)) == 1
+    assert len(await wakings(world)) == 1
+    assert sum("already approved" in each for each in await world.maintainer.bot_comments(2)) == 1
 
     await world.tell(2, "/cowhand approve")
     await world.status(2, "Ready for review")

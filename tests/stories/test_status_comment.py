@@ -17,19 +17,20 @@ async def test_each_ending_says_where_things_stand_and_what_to_do(start):
     world = await start(hold="always")
     person = world.maintainer
 
-    async def ends(number, beginning, *parts):
+    async def ends(number, beginning, *parts, comments=1):
         status = await world.status(number, beginning)
         assert status.startswith(beginning) and all(part in status for part in parts), status
-        assert "\n\n\n" not in status and len(await person.bot_comments(number)) == 1
+        assert "\n\n\n" not in status and len(await person.bot_comments(number)) == comments
 
     claim = say("I fixed it and opened a pull request.")
     await ends(await world.work(claim), "I fixed it", "Nothing pushed · ")
     await ends(await world.work(FIX, claim), "**Nothing was delivered.**", "Some changes were not pushed")
-    await ends(await world.work(FIX, OPEN, claim), "**Waiting for approval.**", "+    return 42", "> I fixed it")
+    held = await world.work(FIX, OPEN, claim)
+    await ends(held, "**Waiting for approval.**", "+    return 42", "> I fixed it", comments=2)
     await ends(await world.work(call("ask", question="42 or 43?")), "**A question.**", "42 or 43?")
     await ends(await world.work(say("1. Edit it."), body="@cowhand plan it"), "**A plan.**", "1. Edit it.")
     dear = [call("recall", query=str(step)).but(output_tokens=60_000) for step in range(9)]
-    await ends(await world.work(*dear), "**At its cap.**", "`/cowhand budget ")
+    await ends(await world.work(*dear), "**At its cap.**", "`/cowhand budget ", comments=2)
 
     world.script(bash("sleep 60"))
     issue = await person.open_issue("Slow", labels=["cowhand"])

@@ -36,7 +36,8 @@ async def deliver(world, event, body, headers=None, data=None):
 
 
 async def deliveries(world):
-    return await world.log.database.read(lambda c: c.execute(select(jobs).where(jobs.c.key.like("delivery/%"))).all())
+    by_webhook = select(jobs).where(jobs.c.key.like("delivery/%"), jobs.c.key.not_like("delivery/poll/%"))
+    return await world.log.database.read(lambda c: c.execute(by_webhook).all())
 
 
 async def test_bad_input_changes_nothing_and_a_delivery_counts_once(world):

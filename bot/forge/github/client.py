@@ -8,10 +8,12 @@ import aiohttp
 import gidgethub
 from cachetools import LRUCache
 from gidgethub.aiohttp import GitHubAPI
+from gidgethub.sansio import RateLimit
 
 from bot.forge.errors import Refused, Unavailable
 from bot.forge.github.clock import ServerClock
 from bot.forge.github.tokens import Credential, tries
+from bot.forge.model import Quota
 from cowhand.telemetry import SECONDS
 
 API_VERSION = "2022-11-28"
@@ -46,6 +48,7 @@ class Limit:
 
     until = 0.0
     writes_until = 0.0  # the limit on new content leaves reads alone, and a stop needs only reads
+    quota: Quota | None = None  # of the REST API
 
 
 class Answers(LRUCache[str, Any]):
@@ -71,12 +74,12 @@ class Client(GitHubAPI):
         super().__init__(http, "cowhand", base_url=api_url, cache=cache)
         self._clock = clock
         self._credential = credential
-        self._limit = limit or Limit()
+        self.limit = limit or Limit()
 
     async def _request(
         self, method: str, url: str, headers: Mapping[str, str], body: bytes = b""
     ) -> tuple[int, Mapping[str, str], bytes]:
-        limit, writes = self._limit, is_write(method, url, body)
+        limit, writes = self.limit, is_write(method, url, body)
         limited_until = max(limit.until, limit.writes_until) if writes else limit.until
         if (wait := limited_until - self._clock.ours()) > 0:
             raise Unavailable("GitHub's rate limit was reached.", wait)
@@ -109,6 +112,8 @@ class Client(GitHubAPI):
         except (aiohttp.ClientError, TimeoutError) as error:
             raise Unavailable("GitHub did not answer.") from error
         self._clock.observe(answer[1].get("date"), sent_at)
+        if answer[1].get("x-ratelimit-resource") == "core" and (rate := RateLimit.from_http(answer[1])) is not None:
+            self.limit.quota = Quota(rate.remaining / max(1, rate.limit), rate.reset_datetime.timestamp())
         return answer
 
     async def handle_rate_limit_error(self, *, exception: gidgethub.HTTPException, **_: Any) -> bool:

@@ -32,8 +32,7 @@ class GitHubRepo(CodeVerbs, ThreadVerbs, PullVerbs, CheckVerbs):
         return Author(name=login, email=f"{user['id']}+{login}@users.noreply.{host}")
 
     def quota(self) -> Quota | None:
-        limit = self.client.rate_limit
-        return Quota(limit.remaining / limit.limit, limit.reset_datetime.timestamp()) if limit else None
+        return self.client.limit.quota
 
     async def permission(self, login: str) -> Permission:
         """A payload's author_association is no guide: it hides an organisation's private members."""
