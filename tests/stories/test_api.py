@@ -89,12 +89,12 @@ async def test_the_sdk_creates_streams_interrupts_and_pages_a_session(start):
         await world.quiet()
         (pull,) = await world.maintainer.get("pulls")
         (notice,) = await world.maintainer.bot_comments(pull["number"])
-    assert pull["body"] == "It was 41." and notice.startswith("**Ready for review") and "@" not in notice
+        assert pull["body"] == "It was 41." and notice.startswith("**Ready for review") and "@" not in notice
 
         await world.maintainer.check(pull["head"]["ref"], "tests", "failure", "boom")
         await until(lambda: world.log.get_events(session.id, types=[e.SystemMessage]))
         await world.quiet()
-        assert await world.maintainer.bot_comments(pull["number"]) == []
+        assert "Needs a person" in await world.status(pull["number"])
         await world.tell(pull["number"], "@cowhand why?")
         assert (await world.session(pull["number"])).id == session.id
         assert "Done." in await world.status(pull["number"])
