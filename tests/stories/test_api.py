@@ -97,7 +97,8 @@ async def test_the_sdk_creates_streams_interrupts_and_pages_a_session(start):
         assert "Needs a person" in await world.status(pull["number"])
         await world.tell(pull["number"], "@cowhand why?")
         assert (await world.session(pull["number"])).id == session.id
-        assert "Done." in await world.status(pull["number"])
+        *_, answer, still_red = await world.maintainer.bot_comments(pull["number"])
+        assert "Done." in answer and "Needs a person" in still_red
 
     def everything(connection):
         return str([connection.execute(select(table)).all() for table in schema.metadata.tables.values()])
