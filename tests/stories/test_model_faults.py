@@ -1,7 +1,6 @@
 """The model's API fails: the session tries again, waits with no worker, or explains."""
 
 import os
-import time
 from functools import partial
 
 from sqlalchemy import select, update
