@@ -74,7 +74,7 @@ def write_files(directory, files):
 class World:
     def __init__(self, root, github, model, options, clock):
         self.root, self.github, self.model, self.clock = root, github, model, clock
-        self.options = {"home": root / "home"} | DEFAULTS | options
+        self.options = {"home": root / "home", "conda_channel": (root / "no-channel").as_uri()} | DEFAULTS | options
 
     @property
     def where(self):

@@ -44,8 +44,7 @@ class Report(BaseModel):
     is_continued: bool = False  # a later comment took over while this one still waited for something
     reviewed: bool = False
     work_left: e.WorkLeft | None = None
-    untested: bool = False
-    host_tools: bool = False
+    why_untested: str | None = None
     unread_image_urls: list[str] = []
 
     @property
@@ -81,8 +80,7 @@ class Report(BaseModel):
                 self.steps += 1
                 self.activity = call_text(event)[:200] or event.name
             case e.SandboxStarted():
-                self.untested = event.setup_failed
-                self.host_tools = event.provider == "bubblewrap"
+                self.why_untested = event.untested
             case e.WorkLeft():
                 self.work_left = event
             case e.Pushed():
@@ -156,7 +154,7 @@ class Reports(BaseModel):
         if isinstance(event, e.Request):
             if last.delivers:
                 self.earlier.append(last)
-            self.current = Report(position=event.position, pulls=dict(last.pulls), untested=last.untested)
+            self.current = Report(position=event.position, pulls=dict(last.pulls), why_untested=last.why_untested)
             self.current.delivers = (
                 last.delivers and last.asks_for_something and bool(last.pulls)
             )  # it finishes the job

@@ -23,9 +23,15 @@ def _message_from_version_1(data: e.Json, logged_at: float) -> e.Json:
     }
 
 
+def _sandbox_from_version_1(data: e.Json, _: float) -> e.Json:
+    """It knew of no other reason for tests not to run."""
+    return {"untested": "setup failed" if data.get("setup_failed") else None} | data
+
+
 # (type, version) -> the step to the next version
 STEPS: dict[tuple[str, int], Callable[[e.Json, float], e.Json]] = {
     (e.UserMessage.type, 1): _message_from_version_1,
+    (e.SandboxStarted.type, 1): _sandbox_from_version_1,
 }
 
 
