@@ -107,7 +107,7 @@ class Bot:
         jobs.handle(ShowComment, commenter.show)
         jobs.handle(PostReview, reviews.post_review)
         jobs.handle(ReplyToNote, reviews.reply)
-        jobs.handle(Look, Reconciler(forge, log, self.people, pacer, patience).look)
+        jobs.handle(Look, Reconciler(forge, log, jobs, self.people, pacer, patience).look)
         jobs.handle(Landing, partial(look_for_landing, forge, log))
 
     def _handle_news(self) -> None:
@@ -116,7 +116,7 @@ class Bot:
         commands = Commands(settings, forge, log, self.people, self.guards, replies, self.mirror)
         triggers = Triggers(settings, forge, log, self.people, commands)
         endings = Endings(settings, forge, log, replies)
-        labeller = Labeller(settings, forge, jobs, pacer)
+        labeller = Labeller(settings, forge, log.database, pacer)
         dispatcher = Dispatcher(settings, forge, log.database, triggers, endings, labeller)
         scheduler = Scheduler(settings, forge, jobs, pacer, commands)
         jobs.handle(Delivery, dispatcher.deliver)

@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import BaseModel, Field
 
-from cowhand.config.grant import Grant
+from cowhand.config.grant import Grant, Repository
 from cowhand.config.repository import StoredConfig
 from cowhand.errors import Layer
 
@@ -71,6 +71,8 @@ class SessionConfigured(Event, type="session.configured"):
     config: StoredConfig
     instructions: str = ""
     pull_request_template: str = ""
+    sources: list[Repository] = []  # private repositories, other than those granted, that the text above comes from
+    may_read: list[str] = []  # the keys of further private repositories, for the notes that draw on them
 
 
 class SessionForked(Event, type="session.forked"):
@@ -111,6 +113,7 @@ class Request(Input):
 
     author: str
     has_account: bool = False  # the author can be mentioned on the forge
+    co_author: Author | None = None  # how commits name them
     door: Door = "thread"
     moment: Moment | None = None
     summary: str = ""  # the person's own words
@@ -130,6 +133,7 @@ class UserMessage(Request, type="user.message"):
     approves: list[str] = []  # held calls, and commits that the agent is to push itself
     budget: float | None = None
     allows_host: str | None = None
+    gives_instructions: bool = True  # False if it only lets the work go on, as an approval or a budget does
 
 
 class PushApproved(Request, type="user.push_approved"):
@@ -182,6 +186,12 @@ class SessionError(Event, type="session.error"):
 
 class OutsiderRead(Event, type="session.outsider_read"):
     source: str
+
+
+class SourcesRead(Event, type="session.sources_read"):
+    """The session has been shown a note that draws on these private repositories."""
+
+    sources: list[Repository]
 
 
 class AgentPrompt(Event, type="agent.prompt"):

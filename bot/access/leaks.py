@@ -1,42 +1,42 @@
-"""Whether what a session has read could reach somebody who may not read it. The forge is asked afresh each time."""
+"""Who may be shown text from which repository. The forge is asked afresh each time, since all of this can change."""
 
 import asyncio
 
 from bot.forge.errors import Refused
-from bot.forge.protocol import Forge, Host
-from cowhand import events as e
+from bot.forge.protocol import Host, Remote
 from cowhand.config.grant import Repository
+from cowhand.session.privacy import sources_of
 from cowhand.session.state import State
 
 
-async def is_more_private(host: Host, sibling: Repository, own: Repository) -> bool:
-    ours, theirs = await asyncio.gather(host.remote(own).describe(), host.remote(sibling).describe())
-    return theirs.private and not ours.private
+async def may_show(source: Remote, destination: Remote, login: str | None = None) -> bool:
+    """Text from `source`, in a session on `destination` that this person instructs. No login is the operator."""
+    theirs, ours = await asyncio.gather(source.describe(), destination.describe())
+    if not theirs.private:
+        return True
+    return ours.private and (login is None or await source.permission(login) != "none")
 
 
-def _may_have_read(state: State) -> list[Repository]:
-    """A session remembers what it has read, so narrowing its grant would not keep that from anyone."""
-    return list(state.siblings.values()) if state.position_of(e.SandboxStarted, e.ChildStarted) else []
+async def may_still_show(host: Host, source: Repository, own: Repository, login: str | None = None) -> bool:
+    try:
+        return await may_show(host.remote(source), host.remote(own), login)
+    except Refused:  # the App has lost it, so nobody can be checked: only a private thread is known to be safe
+        return not source.private or (await host.remote(own).describe()).private
 
 
-async def would_leak(host: Host, state: State) -> bool:
-    """To the readers of the session's own repository."""
+async def would_leak(host: Host, state: State, login: str | None = None) -> bool:
+    checks = (may_still_show(host, source, state.repository, login) for source in sources_of(state))
+    return not all(await asyncio.gather(*checks))
 
-    async def is_hidden(sibling: Repository) -> bool:
+
+async def readable(host: Host, sources: list[Repository], own: Remote, login: str | None) -> list[str]:
+    """The keys of those that may be shown. One that the App has lost may not."""
+
+    async def is_readable(source: Repository) -> bool:
         try:
-            return await is_more_private(host, sibling, state.repository)
-        except Refused:  # the App has lost it, so only a private thread is known to be safe
-            return sibling.private and not (await host.remote(state.repository).describe()).private
-
-    return any(await asyncio.gather(*map(is_hidden, _may_have_read(state))))
-
-
-async def would_leak_to(forge: Forge, state: State, login: str) -> bool:
-    async def is_hidden(sibling: Repository) -> bool:
-        repo = forge.repo(sibling)
-        try:
-            return (await repo.describe()).private and await repo.permission(login) == "none"
-        except Refused:  # the App has lost it, and `would_leak` answers for that
+            return await may_show(host.remote(source), own, login)
+        except Refused:
             return False
 
-    return any(await asyncio.gather(*map(is_hidden, _may_have_read(state))))
+    verdicts = await asyncio.gather(*map(is_readable, sources))
+    return [source.key for source, verdict in zip(sources, verdicts, strict=True) if verdict]

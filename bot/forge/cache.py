@@ -8,6 +8,7 @@ import shutil
 import tempfile
 import time
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 from bot.forge.errors import Refused, Unavailable
@@ -90,7 +91,11 @@ class GitCache:
             for index, (key, value) in enumerate(config.items()):
                 env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
             try:
-                return await git.with_env(env).text(*command, "upstream", *refs)
+                return (
+                    await replace(git, is_the_operators=not authorization)
+                    .with_env(env)
+                    .text(*command, "upstream", *refs)
+                )
             except GitError as error:
                 said = without_credentials(str(error))
             if not UNAUTHORISED.search(said) and not (

@@ -6,7 +6,7 @@ import re
 import signal
 from collections.abc import AsyncIterable, AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from cowhand.errors import Misconfigured
@@ -15,7 +15,10 @@ PIPE = asyncio.subprocess.PIPE
 CHUNK = 2**18
 SECONDS = 900
 OLDEST_GIT = (2, 31)
-NOT_INHERITED = ("COWHAND_", "ANTHROPIC_", "GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_CONFIG_COUNT")
+# The operator's git may rewrite addresses, sign in as the operator, or write what it sends to a trace file.
+OPERATORS = ("GIT_", "SSH_ASKPASS", "HOME", "XDG_CONFIG_HOME", "NETRC")
+NEVER_INHERITED = ("COWHAND_", "ANTHROPIC_", "GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_CONFIG_COUNT")
+TRUST = ("GIT_SSL_CAINFO", "GIT_SSL_CAPATH", "GIT_PROXY_SSL_CAINFO", "GIT_EXEC_PATH")
 OPTIONS = ("-c", "core.hooksPath=/dev/null", "-c", "core.quotePath=false", "-c", "gc.autoDetach=false")
 PLAIN_DIFF = ("--no-ext-diff", "--no-textconv", "--no-color", "--src-prefix=a/", "--dst-prefix=b/")
 
@@ -28,16 +31,22 @@ class GitError(Exception):
 class Git:
     directory: Path
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    is_the_operators: bool = False  # with their configuration and credentials, as a plain remote needs
 
     def with_env(self, env: Mapping[str, str]) -> "Git":
-        return Git(self.directory, {**self.env, **env})
+        return replace(self, env={**self.env, **env})
+
+    def _environment(self) -> dict[str, str]:
+        env = {name: value for name, value in os.environ.items() if not name.startswith(NEVER_INHERITED)}
+        if not self.is_the_operators:
+            env = {name: value for name, value in env.items() if name in TRUST or not name.startswith(OPERATORS)}
+            env |= {"HOME": str(self.directory), "GIT_CONFIG_NOSYSTEM": "1"}  # curl would read ~/.netrc
+        return env | {"GIT_DIR": str(self.directory), "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C", **self.env}
 
     @asynccontextmanager
     async def start(self, *arguments: str) -> AsyncIterator[asyncio.subprocess.Process]:
-        env = {name: value for name, value in os.environ.items() if not name.startswith(NOT_INHERITED)}
-        env |= {"GIT_DIR": str(self.directory), "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C", **self.env}
         process = await asyncio.create_subprocess_exec(
-            "git", *OPTIONS, *arguments, stdin=PIPE, stdout=PIPE, stderr=PIPE, env=env, limit=CHUNK
+            "git", *OPTIONS, *arguments, stdin=PIPE, stdout=PIPE, stderr=PIPE, env=self._environment(), limit=CHUNK
         )
         try:
             async with asyncio.timeout(SECONDS):

@@ -35,6 +35,7 @@ class RepositoryInfo(BaseModel, frozen=True):
     default_branch: str
     archived: bool = False
     pushed_at: int | None = None
+    open_threads: int = 0
 
     def is_served(self, settings: Settings) -> bool:
         return serves(self.full_name, settings) and not self.archived
@@ -140,6 +141,12 @@ class PullRequest:
     @property
     def is_open(self) -> bool:
         return self.state in ("draft", "ready")
+
+
+@dataclass(frozen=True)
+class ReviewRule:
+    requires_approval: bool = False
+    excludes_last_pusher: bool = False  # somebody other than the last to push has to approve
 
 
 @dataclass(frozen=True)

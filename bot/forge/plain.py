@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from bot.forge.cache import GitCache, without_credentials
 from bot.forge.errors import Refused, Unavailable
 from bot.forge.git import Git, GitError
-from bot.forge.model import GitAccess, GitPurpose, RepositoryInfo
+from bot.forge.model import GitAccess, GitPurpose, Permission, RepositoryInfo
 from bot.forge.protocol import FileTooLarge, Pause
 from cowhand.clock import Clock
 from cowhand.config.grant import Repository
@@ -72,6 +72,9 @@ class PlainRemote:
     async def describe(self) -> RepositoryInfo:
         repository = self._repository
         return RepositoryInfo(id=0, full_name=repository.name, private=True, default_branch=repository.default_branch)
+
+    async def permission(self, login: str) -> Permission:
+        return "none"
 
     async def list_files(self, directory: str) -> list[str]:
         listing = await self._copy.text("ls-tree", "-z", "--name-only", self._default, f"{directory or '.'}/")

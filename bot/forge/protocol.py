@@ -18,6 +18,7 @@ from bot.forge.model import (
     Quota,
     RepoId,
     RepositoryInfo,
+    ReviewRule,
     Thread,
 )
 from bot.forge.news import Delivered, News
@@ -42,12 +43,14 @@ class Remote(Protocol):
 
     async def describe(self) -> RepositoryInfo: ...
 
+    async def permission(self, login: str) -> Permission: ...
+
     async def list_files(self, directory: str) -> list[str]:
         """The paths of its entries on the default branch."""
 
     async def read_file(self, path: str) -> bytes | None: ...
 
-    async def owners_defaults(self) -> "Remote | None":
+    async def owners_defaults(self) -> "Repo | None":
         """The repository whose files hold for all of the owner's."""
 
     async def is_protected(self, branch: str) -> bool: ...
@@ -70,14 +73,12 @@ class Repo(Remote, Protocol):
     async def sibling(self, name: str) -> "Repo | None":
         """Another repository of the same owner, if Cowhand is installed on it."""
 
-    async def author(self) -> Author:
-        """Of Cowhand's commits."""
+    async def author(self, login: str | None = None) -> Author:
+        """How commits name this person, or else Cowhand."""
 
-    def quota(self) -> Quota | None: ...
+    async def as_source(self) -> Repository: ...
 
     # People
-
-    async def permission(self, login: str) -> Permission: ...
 
     async def is_team_member(self, team: str, login: str) -> bool: ...
 
@@ -151,6 +152,11 @@ class Repo(Remote, Protocol):
 
     async def close_pull(self, number: int) -> None: ...
 
+    async def review_rule(self, pull: PullRequest) -> ReviewRule:
+        """Of its base."""
+
+    async def dismiss_review(self, number: int, review: int, reason: str) -> None: ...
+
     # Checks
 
     async def checks(self, commit: str) -> list[CheckResult]: ...
@@ -187,6 +193,11 @@ class Forge(Host, Protocol):
 
     async def repositories(self, installation: int) -> list[RepositoryInfo]:
         """Nothing, if the installation is suspended or gone."""
+
+    async def last_activity(self, installation: int, repository: RepositoryInfo) -> int | None:
+        """When any of its threads last changed. This is cheap enough to ask of every repository."""
+
+    def quota(self, installation: int) -> Quota | None: ...
 
     def forget(self, installation: int) -> None:
         """Its repositories, their names or its permissions may have changed."""

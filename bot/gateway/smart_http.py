@@ -7,7 +7,7 @@ from functools import partial
 import aiohttp
 from aiohttp import web
 
-from bot.access.leaks import is_more_private
+from bot.access.leaks import may_show
 from bot.forge.cache import GitCache
 from bot.forge.git import CHUNK, Git, GitError, feed
 from bot.forge.lfs import LFS_JSON
@@ -55,7 +55,8 @@ class Origin:
         repository = state.grant.find(f"{request.match_info['owner']}/{request.match_info['name']}")
         if repository is None or (to_write and state.why_no_push(repository)):
             raise web.HTTPForbidden(text="This session was not granted that.")
-        if repository != state.repository and await is_more_private(self._host, repository, state.repository):
+        source, own = self._host.remote(repository), self._host.remote(state.repository)
+        if repository != state.repository and not await may_show(source, own):
             raise web.HTTPForbidden(text="That repository is private, and this session's is public.")
         return repository
 

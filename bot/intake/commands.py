@@ -36,6 +36,7 @@ from cowhand.templates import quoted
 # Two bots with people's accounts could otherwise answer each other for ever.
 THREAD_BURST = 20
 THREAD_INTERVAL = 180
+ONLY_LET_WORK_GO_ON = ("approve", "retry", "budget", "allow")
 FOLLOW_THE_LATEST_SESSION = ("retry", "budget", "allow", "status")
 SILENT_REFUSALS = ("not_allowed", "not_served", "unaddressed")
 
@@ -101,7 +102,7 @@ class Commands:
         if sessions and command.name in FOLLOW_THE_LATEST_SESSION:
             reviewing = sessions[0].state.is_review
         session = next((each for each in sessions if each.state.is_review == reviewing), None)
-        return ThreadRequest(self._settings, self._forge, self._people, trigger, session, reviewing)
+        return ThreadRequest(self._settings, self._forge, self._people, self._guards, trigger, session, reviewing)
 
     async def _access(self, request: ThreadRequest) -> Access:
         home, repos = await request.describe_home(), [request.repo, request.home]
@@ -206,6 +207,8 @@ class Commands:
         if words and command.rest:
             is_own = not trigger.is_by_another
             words = f"{words}\n\n{command.rest if is_own else quoted(command.rest)}"
+        if command.name in ONLY_LET_WORK_GO_ON and request.session and not command.rest:
+            effects["gives_instructions"] = False
         try:
             prepared = await request.prepare(words, effects)
         except ConfigError as error:

@@ -18,6 +18,8 @@ from cowhand.config.settings import Settings
 from cowhand.store.database import Database
 from cowhand.store.log import Session, find_session, thread_alias, watchers
 
+PullNews = ThreadNews | ReviewNews | CheckNews | PushNews  # what can change how a pull request stands
+
 
 class Delivery(Job, kind="delivery"):
     news: News
@@ -64,17 +66,21 @@ class Inbox:
 
 def ask_for_looks(
     connection: Connection, where: RepoId, sessions: list[Session], is_affected: Callable[[e.Pull], bool]
-) -> None:
+) -> int:
+    """Returns how many."""
+    looks = 0
     for session in sessions:
         for name, pull in session.state.pulls.items():
             granted = session.state.grant.find(name)
             if granted and granted.key == where.key and is_affected(pull):
                 ask_for_look(connection, session.id, name)
+                looks += 1
+    return looks
 
 
-def _is_affected(pull: e.Pull, news: ThreadNews | CheckNews | PushNews) -> bool:
+def _is_affected(pull: e.Pull, news: PullNews) -> bool:
     match news:
-        case ThreadNews():
+        case ThreadNews() | ReviewNews():
             return pull.number == news.thread.number
         case PushNews():
             return pull.base == news.branch
@@ -111,7 +117,7 @@ class Dispatcher:
             return await self._labeller.label_everything(news.installation)
         if not news.repository.is_served(self._settings):
             return None
-        if isinstance(news, ThreadNews | CheckNews | PushNews):
+        if isinstance(news, PullNews):
             await self._look_at_pulls(news)
         match news:
             case ThreadNews() if news.action in REASONS:
@@ -127,15 +133,17 @@ class Dispatcher:
         if news := self._forge.read_payload(stored.event, stored.payload):
             await self.deliver(Delivery(news=news, heard=stored.heard), attempt)
 
-    async def _look_at_pulls(self, news: ThreadNews | CheckNews | PushNews) -> None:
+    async def _look_at_pulls(self, news: PullNews) -> None:
         def concerned(connection: Connection) -> list[Session]:
-            if not isinstance(news, ThreadNews):
+            if not isinstance(news, ThreadNews | ReviewNews):
                 return watchers(connection, news.where.key)
             # One that is reopened is no longer watched.
             session = find_session(connection, thread_alias(news.where.key, news.thread.number))
             return [session] if session else []
 
         if isinstance(news, ThreadNews) and not news.thread.is_pull_request:
+            return
+        if isinstance(news, ReviewNews) and news.part.verdict != "approved":
             return
         if sessions := await self._database.read(concerned):
             await self._database.write(

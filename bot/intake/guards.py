@@ -3,12 +3,13 @@
 import asyncio
 from collections.abc import Sequence
 
-from bot.access.leaks import would_leak, would_leak_to
+from bot.access.leaks import readable, would_leak
 from bot.access.people import People
 from bot.forge.model import RepositoryInfo, User
 from bot.forge.protocol import Forge, Repo
 from cowhand.config.settings import Settings
 from cowhand.session.intents import Access
+from cowhand.store import memory
 from cowhand.store.log import Log, Session
 from cowhand.store.money import spent_by
 
@@ -32,15 +33,15 @@ class Guards:
     ) -> Access:
         """`repos` are the session's own and the one in which it was asked. A plain remote has none, and no `home`."""
         may_instruct = await self.may_instruct(sender, repos)
+        login = sender.login if sender else None
         return Access(
             may_instruct=may_instruct,
             is_served=home is None or home.is_served(self._settings),
-            would_leak=await self._would_leak(session, sender) if session and may_instruct else False,
+            would_leak=await would_leak(self._forge, session.state, login) if session and may_instruct else False,
             max_budget=self._settings.max_budget,
             spent=await self._log.database.read(lambda c: spent_by(c, session.id)) if session else 0,
         )
 
-    async def _would_leak(self, session: Session, sender: User | None) -> bool:
-        if await would_leak(self._forge, session.state):
-            return True
-        return sender is not None and await would_leak_to(self._forge, session.state, sender.login)
+    async def readable_note_sources(self, repo: Repo, sender: User | None) -> list[str]:
+        sources = await self._log.database.read(lambda c: memory.sources_in(c, repo.id.key))
+        return await readable(self._forge, sources, repo, sender.login if sender else None)

@@ -1,10 +1,14 @@
 """The label that starts work. Cowhand creates it once in each repository."""
 
+from sqlalchemy import Connection
+
 from bot.forge.model import RepoId, Thread
 from bot.forge.protocol import Forge
-from bot.outbox.jobs import Attempt, Job, Jobs
+from bot.outbox import jobs
+from bot.outbox.jobs import Attempt, Job
 from bot.outbox.pacing import Pacer, Write
 from cowhand.config.settings import Settings
+from cowhand.store.database import Database
 
 LABEL = "cowhand"
 
@@ -17,6 +21,11 @@ def has_label(thread: Thread) -> bool:
     return any(map(is_our_label, thread.labels))
 
 
+def delay_of(rank: int) -> float:
+    """Five at once, about a hundred in the first minutes, and then 120 of the 500 writes that an hour allows."""
+    return 2.5 * max(0, min(rank, 120) - 5) + 30 * max(0, rank - 120)
+
+
 class CreateLabel(Write, kind="label"):
     lasting = True  # a team that deletes the label does not get it back
 
@@ -26,10 +35,10 @@ class Survey(Job, kind="survey"):
 
 
 class Labeller:
-    def __init__(self, settings: Settings, forge: Forge, jobs: Jobs, pacer: Pacer) -> None:
+    def __init__(self, settings: Settings, forge: Forge, database: Database, pacer: Pacer) -> None:
         self._settings = settings
         self._forge = forge
-        self._jobs = jobs
+        self._database = database
         self._pacer = pacer
 
     async def survey(self, _: Survey, attempt: Attempt) -> None:
@@ -37,13 +46,20 @@ class Labeller:
             await self.label_everything(installation)
 
     async def label_everything(self, installation: int) -> None:
-        for repository in await self._forge.repositories(installation):
-            if repository.is_served(self._settings):
-                where = RepoId(installation=installation, repository=repository.id)
-                await self._jobs.add(f"label/{where.key}", CreateLabel(**dict(where), urgent=False))
+        """The busiest repositories first, and slowly enough to leave the limits to people's requests."""
+        served = [each for each in await self._forge.repositories(installation) if each.is_served(self._settings)]
+        served.sort(key=lambda each: -(each.pushed_at or 0))
+        places = [RepoId(installation=installation, repository=each.id) for each in served]
+
+        def add_missing(connection: Connection) -> None:
+            missing = [where for where in places if not jobs.exists(connection, f"label/{where.key}")]
+            for rank, where in enumerate(missing):
+                jobs.add(connection, f"label/{where.key}", CreateLabel(**dict(where), urgent=False), delay_of(rank))
+
+        await self._database.write(add_missing)
 
     async def create(self, job: CreateLabel, attempt: Attempt) -> None:
+        await self._pacer.take_turn(attempt, job.installation, job.urgent)  # first, or each wait would ask again
         repo = self._forge.repo(job.where)
         if not await repo.has_label(LABEL):
-            await self._pacer.take_turn(attempt, job.installation, job.urgent)
             await repo.create_label(LABEL, "a0522d", "Have Cowhand work on this")

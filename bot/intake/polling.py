@@ -4,27 +4,33 @@ It goes through the same door as a webhook's, and a request is known by its own 
 runs once.
 """
 
+import asyncio
+from functools import partial
+
+from sqlalchemy import Connection
+
 from bot.access.people import People
-from bot.forge.errors import Refused
+from bot.forge.errors import Refused, Unavailable
 from bot.forge.model import RepoId, RepositoryInfo
 from bot.forge.news import AccessNews
 from bot.forge.protocol import Forge
 from bot.intake.deliveries import Inbox, ask_for_looks, delivery_key
 from bot.intake.history import Reader
+from bot.intake.rota import Entry, Rota, signs_of
 from bot.intake.trigger import sessions_of
 from bot.outbox import jobs
 from bot.outbox.jobs import Attempt, Job
 from cowhand.config.settings import Settings
 from cowhand.events import Json, Pull
-from cowhand.store.log import Log, watchers
+from cowhand.store.log import Log, watched_repositories, watchers
 from cowhand.telemetry import record_error
 
-FIRST_LOOK_BACK = 600
 OVERLAP = 5  # the forge's times are whole seconds, and its lists can lag
-FULL_ROUND_SECONDS = 300
-REQUESTS_A_MINUTE = 400  # GitHub's secondary limit is 900
+SETTLED_SECONDS = 60
+FULL_LOOK_SECONDS = 300
 REQUESTS_A_THREAD = 3
 REQUESTS_A_LOOK = 5
+AT_ONCE = 8
 RESERVE = 0.25  # of the hourly limit, kept for the work itself
 
 
@@ -42,40 +48,54 @@ class Poller:
         self._inbox = inbox
 
     async def poll(self, job: Poll, attempt: Attempt) -> Json | None:
-        """All its times are the forge's, so that no clock of ours can make it skip anything."""
-        now, last = self._forge.now(), attempt.result
-        if now < last.get("not_before", 0):
+        installation, last = job.installation, attempt.result
+        if self._is_short_of_quota(installation):
             return None
-        is_full = now > last.get("full_at", 0) + FULL_ROUND_SECONDS
-        repositories = [
-            each for each in await self._forge.repositories(job.installation) if each.is_served(self._settings)
-        ]
-        await self._compare(job.installation, repositories, last)
-        cursors = {
-            str(each.id): last.get("cursors", {}).get(str(each.id), now - FIRST_LOOK_BACK) for each in repositories
-        }
-        requests, pause = 0, 0.0
-        for repository in repositories:
-            where = RepoId(installation=job.installation, repository=repository.id)
-            reader = Reader(self._forge.repo(where), repository, self._people, await self._forge.slug())
-            was_pushed = (repository.pushed_at or 0) > last.get("at", 0) - 60
-            try:
-                cursors[str(repository.id)], changed = await self._threads(reader, cursors[str(repository.id)])
-                looks = await self._pull_requests(where, changed, all_of_them=is_full or was_pushed)
-                requests += 1 + len(changed) * REQUESTS_A_THREAD + looks * REQUESTS_A_LOOK
-            except Refused as refusal:  # the other repositories still get their turn
-                record_error("github", refusal)
-            if (quota := reader.repo.quota()) and quota.share_left < RESERVE:
-                pause = quota.resets_at - now
-                break
+        listed = await self._forge.repositories(installation)
+        repositories = [each for each in listed if each.is_served(self._settings)]
+        await self._compare(installation, repositories, last)
+        now, rota = self._forge.now(), Rota.model_validate(last.get("rota", {}))
+        rota.update(repositories, now, last.get("cursors") or {})
+        rota.spend(len(listed) // 100)
+        is_full = not 0 <= now - last.get("full_at", 0) < FULL_LOOK_SECONDS
+        changed = await self._go_round(installation, rota, rota.due(repositories))
+        pushed = {each.id for each in repositories if (each.pushed_at or 0) > last.get("at", 0) - SETTLED_SECONDS}
+        rota.spend(REQUESTS_A_LOOK * await self._pull_requests(installation, changed, pushed, is_full))
         return {
             "at": now,
-            "cursors": cursors,
+            "rota": rota.model_dump(mode="json"),
+            "cursors": None,
             "repositories": sorted(each.id for each in repositories),
             "private": [each.id for each in repositories if each.private],
             "full_at": now if is_full else last["full_at"],
-            "not_before": now + max(pause, requests * 60 / REQUESTS_A_MINUTE),
         }
+
+    def _is_short_of_quota(self, installation: int) -> bool:
+        quota = self._forge.quota(installation)
+        return quota is not None and quota.share_left < RESERVE and quota.resets_at > self._forge.now()
+
+    async def _go_round(self, installation: int, rota: Rota, due: list[RepositoryInfo]) -> dict[int, set[int]]:
+        """Returns the threads that changed, by repository. One that fails keeps its place at the front."""
+        changed: dict[int, set[int]] = {}
+        waiting = iter(due)
+
+        async def take_turns() -> None:
+            for repository in waiting:
+                if self._is_short_of_quota(installation):
+                    return
+                entry = rota.entries[repository.id]
+                try:
+                    changed[repository.id] = await self._threads(installation, repository, entry)
+                except Refused as refusal:  # it would only be refused again
+                    record_error("github", refusal)
+                except Unavailable as error:
+                    record_error("github", error)
+                    return
+                entry.polled_at, entry.signs = rota.at, signs_of(repository)
+                rota.spend(1 + REQUESTS_A_THREAD * len(changed.get(repository.id, ())))
+
+        await asyncio.gather(*(take_turns() for _ in range(AT_ONCE)))
+        return changed
 
     async def _compare(self, installation: int, repositories: list[RepositoryInfo], last: Json) -> None:
         """Makes news of the repositories that have come, gone or been made public since the last round."""
@@ -89,30 +109,46 @@ class Poller:
             news = AccessNews(installation=installation, repositories=opened, ending="the repository was made public")
             await self._inbox.accept(f"{prefix}/public", news)
 
-    async def _threads(self, reader: Reader, cursor: float) -> tuple[float, set[int]]:
-        """Returns the time from which the next round has to look, and the threads that changed."""
-        where, threads = reader.repo.id, await reader.repo.threads_changed_since(cursor)
+    async def _threads(self, installation: int, repository: RepositoryInfo, entry: Entry) -> set[int]:
+        """Moves the entry's cursor on, and returns the threads that changed."""
+        entry.talked_at = await self._forge.last_activity(installation, repository) or 0
+        if entry.talked_at < entry.cursor:
+            return set()
+        where = RepoId(installation=installation, repository=repository.id)
+        reader = Reader(self._forge.repo(where), repository, self._people, await self._forge.slug())
+        threads = await reader.repo.threads_changed_since(entry.cursor)
         for thread in reversed(threads):
             has_session = bool(await sessions_of(self._log, where, thread.number))
-            for happened in await reader.since(thread, cursor, has_session):
+            for happened in await reader.since(thread, entry.cursor, has_session):
                 name = f"poll/{where.repository}/{thread.number}/{happened.name}"
                 if not await self._was_delivered(name):
                     await self._inbox.accept(name, await reader.as_news(thread, happened))
-        newest = threads[0].updated_at if threads else cursor
-        # Once the newest change is well in the past, nothing more can turn up with its time.
-        is_settled = threads and newest < self._forge.now() - 60
-        return max(cursor, newest + 1 if is_settled else newest - OVERLAP), {each.number for each in threads}
+        if threads:
+            # Once the newest change is well in the past, nothing more can turn up with its time.
+            newest = threads[0].updated_at
+            is_settled = newest < self._forge.now() - SETTLED_SECONDS
+            entry.cursor = max(entry.cursor, newest + 1 if is_settled else newest - OVERLAP)
+        return {thread.number for thread in threads}
 
     async def _was_delivered(self, name: str) -> bool:
         return await self._log.database.read(lambda c: jobs.exists(c, delivery_key(name)))
 
-    async def _pull_requests(self, where: RepoId, changed: set[int], all_of_them: bool) -> int:
-        """Returns how many looks it asked for."""
+    async def _pull_requests(
+        self, installation: int, changed: dict[int, set[int]], pushed: set[int], is_full: bool
+    ) -> int:
+        """Asks for a look at each that may have moved, and returns how many those are."""
 
-        def is_due(pull: Pull) -> bool:
-            return all_of_them or pull.waiting_for == "checks" or pull.number in changed
+        def ask(connection: Connection) -> int:
+            looks = 0
+            for key in watched_repositories(connection, installation):
+                where = RepoId(installation=installation, repository=int(key.partition("/")[2]))
+                threads = changed.get(where.repository, set())
+                is_due = partial(_may_have_moved, threads, is_full or where.repository in pushed)
+                looks += ask_for_looks(connection, where, watchers(connection, key), is_due)
+            return looks
 
-        found = await self._log.database.read(lambda c: watchers(c, where.key))
-        if due := [each for each in found if any(map(is_due, each.state.pulls.values()))]:
-            await self._log.database.write(lambda c: ask_for_looks(c, where, due, is_due))
-        return len(due)
+        return await self._log.database.write(ask)
+
+
+def _may_have_moved(changed_threads: set[int], are_all_due: bool, pull: Pull) -> bool:
+    return are_all_due or pull.waiting_for == "checks" or pull.number in changed_threads

@@ -1,12 +1,15 @@
 """Gathers what a request in a thread needs: the session's grant and configuration, and the text for the model."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass
 
 from bot.access import grants
 from bot.access.people import People
+from bot.forge.errors import Refused
 from bot.forge.model import Comment, PullRequest, RepositoryInfo, User
-from bot.forge.protocol import Forge
+from bot.forge.protocol import Forge, Repo
+from bot.intake.guards import Guards
 from bot.intake.trigger import Trigger
 from bot.prompts import prompt
 from bot.reading.files import RepositoryFiles, read_repository_files
@@ -36,6 +39,8 @@ class Fetched:
     comments: list[Comment]
     pull: PullRequest | None  # the one that was called on, unless it is the session's own
     author: e.Author
+    co_author: e.Author | None
+    may_read: list[str]
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,12 @@ class Prepared:
     opening: Opening
     message: e.UserMessage
     pull: e.Pull | None
+
+
+async def co_author_for(repo: Repo, sender: User | None) -> e.Author | None:
+    with suppress(Refused):  # the account has gone
+        return await repo.author(sender.login) if sender else None
+    return None
 
 
 def kept_budget(state: State | None) -> float | None:
@@ -56,6 +67,7 @@ class ThreadRequest:
         settings: Settings,
         forge: Forge,
         people: People,
+        guards: Guards,
         trigger: Trigger,
         session: Session | None,
         reviewing: bool,
@@ -63,6 +75,7 @@ class ThreadRequest:
         self._settings = settings
         self._forge = forge
         self._people = people
+        self._guards = guards
         self.trigger = trigger
         self.session = session
         self.reviewing = reviewing
@@ -105,9 +118,17 @@ class ThreadRequest:
         )
 
     async def _fetch(self) -> Fetched:
-        files = read_repository_files(self.home, self._settings)
-        comments = fetch_comments(self.repo, self.trigger.thread)
-        return Fetched(*await asyncio.gather(files, comments, self._pull(), self.repo.author()))
+        sender = self.trigger.sender if self.trigger.sender.is_person else None
+        return Fetched(
+            *await asyncio.gather(
+                read_repository_files(self.home, self._settings, login=sender.login if sender else None),
+                fetch_comments(self.repo, self.trigger.thread),
+                self._pull(),
+                self.repo.author(),
+                co_author_for(self.repo, sender),
+                self._guards.readable_note_sources(self.home, sender),
+            )
+        )
 
     async def _pull(self) -> PullRequest | None:
         thread, state = self.trigger.thread, self._state
@@ -132,7 +153,7 @@ class ThreadRequest:
         requester = trigger.sender.login
         others = await grants.siblings(self.home, own, files.config, files.gitmodules, requester, self._settings)
         grant = grant.model_copy(update={"repositories": [own, *others], "commit": commit})
-        return files.configure(grant, kept_budget(state))
+        return files.configure(grant, kept_budget(state), fetched.may_read)
 
     async def _message(
         self, fetched: Fetched, configured: e.SessionConfigured, words: str | None, effects: e.Json
@@ -178,6 +199,7 @@ class ThreadRequest:
         )
         return e.UserMessage(
             author=trigger.sender.login,
+            co_author=fetched.co_author,
             has_account=trigger.sender.is_person,
             moment=trigger.moment,
             thread=state.origin.thread if state and self.is_in_other_repository else thread.number,

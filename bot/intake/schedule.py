@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from cronsim import CronSim
 
 from bot.forge.errors import Refused
-from bot.forge.model import RepoId
+from bot.forge.model import RepoId, RepositoryInfo
 from bot.forge.protocol import Forge
 from bot.intake.commands import Commands
 from bot.intake.trigger import Trigger
@@ -20,6 +20,7 @@ from cowhand.config.settings import Settings
 from cowhand.events import Json, Moment
 
 FIRST_LOOK_BACK = 300
+READS_A_ROUND = 20
 LATEST_START = 86400  # a run that was missed for longer is skipped
 
 
@@ -48,24 +49,42 @@ class Scheduler:
 
     async def read_timetable(self, job: Timetable, attempt: Attempt) -> Json:
         """Reads a repository's config again only after a push to it, or to its owner's `.github`."""
-        now, known = self._forge.now(), attempt.result.get("repositories", {})
-        since = max(attempt.result.get("at", now - FIRST_LOOK_BACK), now - LATEST_START)
-        repositories = [
-            each for each in await self._forge.repositories(job.installation) if each.is_served(self._settings)
-        ]
-        shared = [each.pushed_at for each in repositories if each.full_name.endswith("/.github")]
-        entries: dict[str, Json] = {}
-        for repository in repositories:
+        listed = await self._forge.repositories(job.installation)
+        repositories = [each for each in listed if each.is_served(self._settings)]
+        now, last = self._forge.now(), attempt.result
+        since = min(now, last.get("at", now - FIRST_LOOK_BACK))
+        entries = {
+            str(each.id): {"read_at": 0, "tasks": [], "since": since}
+            | last.get("repositories", {}).get(str(each.id), {})
+            for each in repositories
+        }
+        for repository in self._to_read(job.installation, repositories, entries):
             where = RepoId(installation=job.installation, repository=repository.id)
-            entry = known.get(str(repository.id))
-            pushed = max(filter(None, (repository.pushed_at, *shared)), default=now)
-            if not entry or pushed > entry["read_at"] - 60:
-                entry = {"read_at": now, "tasks": await self._tasks(where)}
-            entries[str(repository.id)] = entry
+            entries[str(repository.id)] |= {"read_at": now, "tasks": await self._tasks(where)}
+        for repository in repositories:
+            entry, where = entries[str(repository.id)], RepoId(installation=job.installation, repository=repository.id)
             for task in map(Task.model_validate, entry["tasks"]):
-                if (due := last_due(task.cron, now)) > since:
+                if (due := last_due(task.cron, now)) > max(entry["since"], now - LATEST_START):
                     await self._start(where, task, due)
+            if entry["read_at"]:  # or else what falls due meanwhile is started once it has been read
+                entry["since"] = now
         return {"at": now, "repositories": entries}
+
+    def _to_read(
+        self, installation: int, repositories: list[RepositoryInfo], entries: dict[str, Json]
+    ) -> list[RepositoryInfo]:
+        """A few in each round, the latest to be pushed to first, and none once half of the hour's limit is spent."""
+        quota = self._forge.quota(installation)
+        if quota and quota.share_left < 0.5 and quota.resets_at > self._forge.now():
+            return []
+        shared = [each.pushed_at for each in repositories if each.full_name.endswith("/.github")]
+
+        def is_stale(repository: RepositoryInfo) -> bool:
+            pushed = max(filter(None, (repository.pushed_at, *shared)), default=0)
+            return bool(pushed > entries[str(repository.id)]["read_at"] - 60)
+
+        stale = sorted(filter(is_stale, repositories), key=lambda each: -(each.pushed_at or 0))
+        return sorted(stale, key=lambda each: entries[str(each.id)]["read_at"] > (each.pushed_at or 0))[:READS_A_ROUND]
 
     async def open_issue(self, job: OpenOwnIssue, attempt: Attempt) -> Json:
         repo, issue = self._forge.repo(job.where), None

@@ -8,7 +8,7 @@ from bot.forge.model import User
 from bot.forge.protocol import Forge
 from bot.intake.endings import right_now
 from bot.intake.guards import Guards
-from bot.intake.requests import kept_budget
+from bot.intake.requests import co_author_for, kept_budget
 from bot.prompts import prompt
 from bot.reading.files import read_repository_files
 from cowhand import events as e
@@ -52,10 +52,11 @@ class Sender:
 class Say:
     words: str
     budget: float | None = None
+    gives_instructions: bool = True
 
     @classmethod
     def budget_of(cls, dollars: float) -> "Say":
-        return cls(prompt("standing", kind="budget", dollars=dollars), dollars)
+        return cls(prompt("standing", kind="budget", dollars=dollars), dollars, gives_instructions=False)
 
 
 @dataclass(frozen=True)
@@ -82,8 +83,11 @@ class Steering:
             stop = _stop(sender, moment, await self._guards.may_instruct(sender.user, repos))
             return await submit(self._log, stop, session_id=session.id)
         access, configured = await self._fetch(session, sender)
+        co_author = (
+            await co_author_for(self._forge.repo(session.state.repository), sender.user) if sender.user else None
+        )
         intents: list[Intent] = [
-            Ask(message=_message(session.state, sender, moment, act), access=access, configured=configured)
+            Ask(message=_message(session.state, sender, moment, act, co_author), access=access, configured=configured)
             if isinstance(act, Say)
             else _stop(sender, moment, access.may_instruct)
             for act in acts
@@ -94,7 +98,7 @@ class Steering:
         """`shown` is the key of the wait that the page showed."""
         moment, wait = right_now(self._forge, self._log), to_approve(session.state)
         access, configured = await self._fetch(session, sender)
-        message = _message(session.state, sender, moment, Say(approval_words(session.state)))
+        message = _message(session.state, sender, moment, Say(approval_words(session.state), gives_instructions=False))
         message.summary = f"I approve {APPROVED[wait.kind]}." if wait else ""
         seen = frozenset([shown] if wait and wait.key == shown else [])
         intent = Approve(message=message, access=access, configured=configured, seen=seen)
@@ -115,10 +119,14 @@ class Steering:
         checking = self._guards.access(session, found, sender.user, [repo])
         if state.origin.ancestors or state.forked_from:
             return await checking, None
-        access, files = await asyncio.gather(checking, read_repository_files(repo, self._settings))
+        access, files, may_read = await asyncio.gather(
+            checking,
+            read_repository_files(repo, self._settings, login=sender.login),
+            self._guards.readable_note_sources(repo, sender.user),
+        )
         own = state.repository.model_copy(update={"private": found.private, "default_branch": found.default_branch})
         grant = state.grant.model_copy(update={"repositories": [own, *state.grant.repositories[1:]]})
-        return access, files.configure(grant, kept_budget(state))
+        return access, files.configure(grant, kept_budget(state), may_read)
 
 
 def _stop(sender: Sender, moment: e.Moment, may_instruct: bool) -> Stop:
@@ -126,14 +134,18 @@ def _stop(sender: Sender, moment: e.Moment, may_instruct: bool) -> Stop:
     return Stop(reason=f"{sender.name} asked{where}", moment=moment, may_instruct=may_instruct)
 
 
-def _message(state: State | None, sender: Sender, moment: e.Moment, say: Say) -> e.UserMessage:
+def _message(
+    state: State | None, sender: Sender, moment: e.Moment, say: Say, co_author: e.Author | None = None
+) -> e.UserMessage:
     return e.UserMessage(
         author=sender.name,
         has_account=sender.login is not None,
+        co_author=co_author,
         door=sender.door,
         moment=moment,
         thread=state.current_thread if state else None,
         text=common_prompt("task", author=sender.name, text=say.words),
         summary=say.words,
         budget=say.budget,
+        gives_instructions=say.gives_instructions,
     )

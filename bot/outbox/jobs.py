@@ -32,6 +32,7 @@ MOST_ATTEMPTS = 300  # about a day, once the pause between them has reached its 
 MOST_ATTEMPTS_AFTER_A_BUG = 3
 LONGEST_PAUSE = 300
 RELEASE_SECONDS = 2
+CLOCK_SKEW = 10  # seconds by which two bots' clocks may differ
 KEEP_SECONDS = 8 * 86400  # GitHub Enterprise redelivers for seven days
 
 
@@ -95,7 +96,7 @@ def put(connection: Connection, key: str, job: Job, delay: float = 0) -> None:
     new = insert.excluded
     is_due_sooner = (j.due_at < new.due_at) & (j.lease_until < new.updated_at)
     due_at = case((is_due_sooner, j.due_at), else_=new.due_at)
-    changes = {"payload": new.payload, "revision": j.revision + 1, "due_at": due_at}
+    changes = {"payload": new.payload, "revision": j.revision + 1, "due_at": due_at, "updated_at": new.updated_at}
     connection.execute(insert.on_conflict_do_update(index_elements=["key"], set_=changes))
 
 
@@ -208,6 +209,7 @@ class Jobs:
                 every(0.25, self._start_due, "queue", sooner=self._look),
                 every(self._lease_seconds / 4, self._renew, "queue"),
                 every(5, self._count, "queue"),
+                every(5, self._follow_the_clock, "queue"),
                 every(3600, self._forget_old, "queue"),
             ):
                 yield
@@ -274,6 +276,14 @@ class Jobs:
         until = self._clock() + self._lease_seconds
         if held := [{"job": r.key, "holder": r.lease, "lease_until": until} for r in self._running.values()]:
             await self._database.write(lambda c: c.execute(_HELD, sorted(held, key=lambda each: each["job"])))
+
+    async def _follow_the_clock(self) -> None:
+        """When the clock is set back, a job keeps the delay that it was given."""
+        now = self._clock()
+        is_from_the_future = j.due_at.is_not(None) & (j.updated_at > now + CLOCK_SKEW)
+        if await self._database.read(lambda c: c.scalar(select(j.key).where(is_from_the_future).limit(1))):
+            shift = update(jobs).where(is_from_the_future).values(due_at=j.due_at - j.updated_at + now, updated_at=now)
+            await self._database.write(lambda c: c.execute(shift))
 
     async def _count(self) -> None:
         pending = select(func.count()).where(j.due_at.is_not(None))

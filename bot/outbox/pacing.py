@@ -31,6 +31,8 @@ def take_turn(connection: Connection, name: str, interval: float, burst: int) ->
     now, this = time_of(connection), paces.c.name == name
     connection.execute(upsert(connection, paces).on_conflict_do_nothing(), {"name": name, "busy_until": now})
     busy_until = max(now, connection.scalar(select(paces.c.busy_until).where(this).with_for_update()) or 0)
+    if busy_until > now + interval * max(burst, URGENT_BURST):  # the clock has been set back
+        busy_until = now
     if (wait := busy_until - now - interval * (burst - 1)) > 0:
         return wait
     connection.execute(update(paces).where(this).values(busy_until=busy_until + interval))

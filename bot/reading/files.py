@@ -2,11 +2,13 @@
 
 import asyncio
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
+from bot.access.leaks import may_show
 from bot.forge.protocol import FileTooLarge, Remote
 from cowhand.config.file import layer, parse_config
-from cowhand.config.grant import Grant, under_ceiling
+from cowhand.config.grant import Grant, Repository, under_ceiling
 from cowhand.config.repository import Config, ConfigError
 from cowhand.config.settings import Settings
 from cowhand.errors import Misconfigured
@@ -17,6 +19,11 @@ INSTRUCTION_NAMES = ("agents.md", "claude.md")
 TEMPLATE_NAMES = (".github/pull_request_template.md", "pull_request_template.md", "docs/pull_request_template.md")
 LONGEST_INSTRUCTIONS = 40_000
 LONGEST_TEMPLATE = 8_000
+# Keys that choose or restrict, and hold nobody's words, commands or addresses.
+RULES = {
+    *("protected_paths", "budget", "model", "effort", "harness", "mcp", "hands", "trusted_bots"),
+    *("branch_prefix", "sign_off", "review_new_pull_requests", "requester_may_approve"),
+}
 
 
 class EmptyRepository(Misconfigured):
@@ -29,13 +36,16 @@ class RepositoryFiles:
     instructions: str
     pull_request_template: str
     gitmodules: str
+    sources: list[Repository] = field(default_factory=list)
 
-    def configure(self, grant: Grant, budget: float | None = None) -> SessionConfigured:
+    def configure(self, grant: Grant, budget: float | None = None, may_read: Sequence[str] = ()) -> SessionConfigured:
         return SessionConfigured(
             grant=grant,
             config=self.config.model_copy(update={"budget": budget or self.config.budget}),
             instructions=self.instructions,
             pull_request_template=self.pull_request_template,
+            sources=self.sources,
+            may_read=sorted({*may_read, *(each.key for each in self.sources)}),
         )
 
 
@@ -76,21 +86,44 @@ async def _config(remote: Remote, listing: dict[str, str], prefix: str = "") -> 
         raise ConfigError(f"{prefix}{error}") from None
 
 
-async def _owners_config(remote: Remote) -> Config:
+@dataclass(frozen=True)
+class OwnersConfig:
+    config: Config = field(default_factory=Config)
+    sources: list[Repository] = field(default_factory=list)
+
+
+async def _owners_config(remote: Remote, login: str | None) -> OwnersConfig:
+    """Of a private one, a session that may not be shown it gets only the rules."""
     if not (shared := await remote.owners_defaults()):
-        return Config()
-    return await _config(shared, await _listing(shared, ".github"), f"{await shared.name()}: ")
+        return OwnersConfig()
+    try:
+        config = await _config(shared, await _listing(shared, ".github"), f"{await shared.name()}: ")
+    except ConfigError:
+        if await may_show(shared, remote, login):
+            raise
+        raise ConfigError(
+            "The owner's .github/cowhand.yml has a mistake, which only its readers can be shown."
+        ) from None
+    if config.model_fields_set <= RULES:
+        return OwnersConfig(config)
+    if not await may_show(shared, remote, login):
+        return OwnersConfig(Config.model_validate(config.model_dump(include=RULES, exclude_unset=True)))
+    source = await shared.as_source()
+    return OwnersConfig(config, [source] if source.private and await shared.name() != await remote.name() else [])
 
 
 async def read_config(remote: Remote, settings: Settings) -> Config:
     async def own() -> Config:
         return await _config(remote, await _listing(remote, ".github"))
 
-    return under_ceiling(layer(*await asyncio.gather(_owners_config(remote), own())), settings)
+    owners, config = await asyncio.gather(_owners_config(remote, None), own())
+    return under_ceiling(layer(owners.config, config), settings)
 
 
-async def read_repository_files(remote: Remote, settings: Settings, config: Config | None = None) -> RepositoryFiles:
-    """`config` stands in for the repository's own."""
+async def read_repository_files(
+    remote: Remote, settings: Settings, config: Config | None = None, login: str | None = None
+) -> RepositoryFiles:
+    """For a session that `login`, or else the operator, instructs. `config` stands in for the repository's own."""
 
     async def own() -> RepositoryFiles:
         root, dot_github = await asyncio.gather(_listing(remote, ""), _listing(remote, ".github"))
@@ -112,5 +145,5 @@ async def read_repository_files(remote: Remote, settings: Settings, config: Conf
             gitmodules=as_text(gitmodules, 10**6),
         )
 
-    owners, files = await asyncio.gather(_owners_config(remote), own())
-    return replace(files, config=under_ceiling(layer(owners, files.config), settings))
+    owners, files = await asyncio.gather(_owners_config(remote, login), own())
+    return replace(files, config=under_ceiling(layer(owners.config, files.config), settings), sources=owners.sources)

@@ -7,15 +7,18 @@ from sqlalchemy import Connection
 
 from bot.access.people import People
 from bot.forge.errors import Refused
-from bot.forge.model import CheckResult
+from bot.forge.model import CheckResult, PullRequest
 from bot.forge.protocol import Forge, Repo
-from bot.outbox.jobs import Attempt, Later
+from bot.outbox.comments import ShowComment
+from bot.outbox.jobs import Attempt, Jobs, Later
 from bot.outbox.markers import LONGEST_BODY
 from bot.outbox.pacing import Pacer
+from bot.posts import post
 from bot.reconcile import news
 from bot.reconcile.decide import Decision, Facts, MarkReady, Patience, Repair, Resolve, WritePull, decide, describe
 from bot.reconcile.looks import Look
 from bot.reconcile.observe import observe
+from bot.reconcile.own_approvals import own_approvals
 from bot.text.aside import aside
 from bot.text.ci_logs import useful_part
 from bot.text.outgoing import defuse, fit
@@ -28,9 +31,10 @@ MOST_LOGS = 4
 
 
 class Reconciler:
-    def __init__(self, forge: Forge, log: Log, people: People, pacer: Pacer, patience: Patience) -> None:
+    def __init__(self, forge: Forge, log: Log, jobs: Jobs, people: People, pacer: Pacer, patience: Patience) -> None:
         self._forge = forge
         self._log = log
+        self._jobs = jobs
         self._people = people
         self._pacer = pacer
         self._patience = patience
@@ -55,6 +59,8 @@ class Reconciler:
         repo, state = self._forge.repo(repository), session.state
         blank = Facts(repository=look.name, login=await self._forge.login(), asked_at=look.asked_at)
         facts = await observe(blank, session, repo, self._people, self._log)
+        if facts.pull:
+            await self._dismiss_own_approvals(session, look.name, facts.pull, repo)
         decision = decide(state, facts, self._log.clock(), self._patience)
         match decision.action:
             case Repair() as repair:
@@ -75,6 +81,15 @@ class Reconciler:
         # A check on a new head that finished during this look was matched to no pull request.
         has_new_head = known and facts.pull and facts.pull.head != known.head and decision.events
         return 0 if has_new_head else decision.look_again
+
+    async def _dismiss_own_approvals(self, session: Session, name: str, pull: PullRequest, repo: Repo) -> None:
+        """These do not wait their turn among other writes: a merge may be moments away."""
+        for review in await own_approvals(session, name, pull, repo, self._log):
+            try:
+                await repo.dismiss_review(pull.number, review.id, post("dismissal", base=pull.base))
+            except Refused:  # the base lets only certain people dismiss reviews
+                comment = ShowComment(**dict(repo.id), thread=pull.number, body=post("own_approval", review=review))
+                await self._jobs.add(f"{session.id}/own-approval/{review.id}", comment)
 
     async def _commit(self, decided_for: Session, events: list[e.Event]) -> None:
         """Unless the session has moved since: a stop that came meanwhile, say, must not be undone by a repair."""

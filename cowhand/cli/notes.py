@@ -60,7 +60,7 @@ async def show(repository: str, note: str) -> None:
         notes = await log.database.read(lambda c: read_notes(c, _key(c, repository)))
     if note not in notes:
         raise click.ClickException(f"{repository} has no note called {note}.")
-    click.echo(printable(notes[note]))
+    click.echo(printable(notes[note].text))
 
 
 @memory.command()
@@ -73,14 +73,19 @@ async def edit(repository: str, note: str, file: BinaryIO | None) -> None:
 
     Example: cowhand memory edit acme/widgets testing.md
     """
-    from cowhand.store.memory import read_notes, write_note
+    from cowhand.store.memory import Note, NoteConflict, read_notes, write_note
 
     async with open_log() as log:
         key = await log.database.read(lambda c: _key(c, repository))
-        notes = await log.database.read(lambda c: read_notes(c, key))
-        text = file.read().decode("utf-8-sig", "replace") if file else click.edit(notes.get(note, ""))
-        if text is not None:
-            await log.database.write(lambda c: write_note(c, key, repository, note, text.replace("\r\n", "\n")))
+        old = (await log.database.read(lambda c: read_notes(c, key))).get(note)
+        text = file.read().decode("utf-8-sig", "replace") if file else click.edit(old.text if old else "")
+        if text is None:
+            return
+        new = Note(note, text.replace("\r\n", "\n"))
+        try:
+            await log.database.write(lambda c: write_note(c, key, repository, new, old.version if old else None))
+        except NoteConflict as conflict:
+            raise click.ClickException(f"{conflict} Your text was:\n\n{new.text}") from None
 
 
 @memory.command()

@@ -246,6 +246,9 @@ class Config(BaseModel):
     )
     sign_off: bool = Field(False, description="Add a Signed-off-by line to each commit.")
     review_new_pull_requests: bool = Field(False, description="Review new pull requests without being asked.")
+    requester_may_approve: bool = Field(
+        False, description="Let whoever asked for a pull request approve it, where its base requires approvals."
+    )
     trusted_bots: Texts = Field([], description="Bots whose comments are shown to the agent.")
     harness: Text = Field("default", description="The harness that runs the model.")
     mcp: Servers = Field({}, description="MCP servers to use, each with all its tools or with those listed.")

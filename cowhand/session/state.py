@@ -41,6 +41,8 @@ class State(BaseModel):
     config: StoredConfig
     configuration_digest: str = ""
     siblings: dict[str, Repository] = {}  # every further repository that it was ever granted, by key
+    sources: dict[str, Repository] = {}  # private repositories whose text it has had from elsewhere, by key
+    may_read: list[str] = []
     latest: dict[str, int] = {}  # event type -> its last position, steps aside
 
     # The turn
@@ -56,6 +58,7 @@ class State(BaseModel):
     last_request: e.Moment | None = None
     requested_in: int | None = None  # the thread, unless it came by another door
     mention: str | None = None  # the latest requester who has an account
+    co_author: e.Author | None = None  # who gave the latest instructions
     talk: int | None = None  # the thread in which the work was last discussed
     shown: dict[str, int] = {}
     budget_override: float | None = None
@@ -210,6 +213,8 @@ class State(BaseModel):
                 self._end_turn(event)
             case e.OutsiderRead():
                 self.read_outsider = True
+            case e.SourcesRead():
+                self.sources |= {each.key: each for each in event.sources}
             case e.QuestionAsked() if not self.stopping:
                 self.question = event.question
             case e.SandboxStarted():
@@ -269,10 +274,23 @@ class State(BaseModel):
         self.config = event.config
         self.configuration_digest = digest_of(event)
         self.siblings |= {each.key: each for each in event.grant.repositories[1:]}
+        self.sources |= {each.key: each for each in event.sources}
+        self.may_read = event.may_read
 
     def _fork(self, event: e.SessionForked) -> None:
         """A fork keeps what its source had read. What the source made or was allowed stays the source's."""
-        kept = ("origin", "grant", "config", "siblings", "latest", "requester", "shown", "read_outsider", "planning")
+        kept = (
+            "origin",
+            "grant",
+            "config",
+            "siblings",
+            "sources",
+            "latest",
+            "requester",
+            "shown",
+            "read_outsider",
+            "planning",
+        )
         blank = State(**{name: getattr(self, name) for name in kept})
         blank.forked_from = event.branch
         blank.forked_model = event.model or self.forked_model
@@ -290,6 +308,8 @@ class State(BaseModel):
 
     def _hear(self, message: e.UserMessage) -> None:
         self._note_request(message)
+        if message.gives_instructions:
+            self.co_author = message.co_author
         self.needs_agent = True
         self.repairs = 0
         self.replies = 0

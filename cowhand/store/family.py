@@ -4,6 +4,7 @@ from sqlalchemy import Connection, delete, func, insert, literal, select, update
 
 from cowhand import events as e
 from cowhand.config.grant import Repository
+from cowhand.session.privacy import sources_of
 from cowhand.store.log import Session, add_alias, append, create_session, new_session_id, read_session
 from cowhand.store.schema import checkpoints, sandboxes, sessions
 from cowhand.tools import DEFAULT_HAND
@@ -39,6 +40,8 @@ def start_child(
         _copy_files(connection, parent_id, child, DEFAULT_HAND, position=1)
     _hand_over(connection, parent, child, borrows)
     append(connection, parent_id, [e.ChildStarted(child=child, borrows=borrows)])
+    if sources := sources_of(parent.state):
+        append(connection, child, [e.SourcesRead(sources=sources)])
     task.quotes_outsider = parent.state.read_outsider
     append(connection, child, [task])
     if reason := parent.state.stopping:  # the stop reached only the children that there were
@@ -65,6 +68,8 @@ def report_to_parent(connection: Connection, child_id: str) -> str | None:
     news: list[e.Event] = [e.ChildEnded(child=child_id)]
     if child.state.read_outsider and not state.read_outsider:
         news.append(e.OutsiderRead(source=f"session {child_id}"))
+    if child.state.sources.keys() - state.sources.keys():
+        news.append(e.SourcesRead(sources=list(child.state.sources.values())))
     is_awaited = len(state.children) == 1 and state.status != "idle" and not state.stopping
     append(connection, parent.id, [*news, e.Woken()] if is_awaited else news)
     return parent.id if is_awaited else None

@@ -90,6 +90,11 @@ def watchers(connection: Connection, repository: str) -> list[Session]:
     return list(map(Session.from_row, connection.execute(query.where(watches.c.repository == repository))))
 
 
+def watched_repositories(connection: Connection, installation: int) -> Sequence[str]:
+    query = select(watches.c.repository).where(watches.c.repository.startswith(f"{installation}/"))
+    return connection.scalars(query.distinct()).all()
+
+
 def thread_alias(repository: str, number: int, reviewing: bool = False) -> str:
     """A thread can have two sessions: one that works on it, and one that reviews it."""
     return f"{repository}#{number}/review" if reviewing else f"{repository}#{number}"

@@ -1,40 +1,114 @@
 """Notes that outlast a session, kept per repository."""
 
+import hashlib
 import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
+from pydantic import TypeAdapter
 from sqlalchemy import Connection, delete, select
 
+from cowhand.config.grant import Repository
 from cowhand.errors import ToolError
-from cowhand.store.database import time_of, upsert
+from cowhand.events import SourcesRead
+from cowhand.session.privacy import may_be_shown
+from cowhand.session.state import State
+from cowhand.store.database import lock_name, time_of, upsert
 from cowhand.store.schema import memories
 
 MOST_NOTES = 100
 MOST_CHARACTERS = 20_000
+SOURCES = TypeAdapter(list[Repository])
 
 
 def note_path(path: str) -> str:
     return re.sub(r"^/*memories(/|$)", "", path.strip()).strip("/")
 
 
-def read_notes(connection: Connection, repository: str) -> dict[str, str]:
-    query = select(memories.c.path, memories.c.text).where(memories.c.repository == repository)
-    return {row.path: row.text for row in connection.execute(query.order_by(memories.c.path))}
+class NoteConflict(ToolError):
+    """Somebody else has written the note meanwhile."""
 
 
-def write_note(connection: Connection, repository: str, repository_name: str, path: str, text: str) -> None:
-    if not re.fullmatch(r"\w[\w ./-]{0,99}", path):
+@dataclass(frozen=True)
+class Note:
+    path: str
+    text: str
+    sources: list[Repository] = field(default_factory=list)  # only those who may read them all may read it
+
+    @property
+    def version(self) -> str:
+        return hashlib.sha256(self.text.encode()).hexdigest()[:16]
+
+
+def read_notes(connection: Connection, repository: str) -> dict[str, Note]:
+    rows = connection.execute(select(memories).filter_by(repository=repository).order_by(memories.c.path))
+    return {row.path: Note(row.path, row.text, SOURCES.validate_json(row.sources)) for row in rows}
+
+
+def notes_for(connection: Connection, state: State) -> dict[str, Note]:
+    notes = read_notes(connection, state.repository.key)
+    return {path: note for path, note in notes.items() if may_be_shown(state, note.sources)}
+
+
+def sources_in(connection: Connection, repository: str) -> list[Repository]:
+    lists = connection.scalars(select(memories.c.sources).filter_by(repository=repository).distinct())
+    return _distinct(source for each in lists for source in SOURCES.validate_json(each))
+
+
+def unread_sources(state: State, notes: Iterable[Note]) -> list[SourcesRead]:
+    """To log before the session is shown these notes, or even their names."""
+    new = _distinct(source for note in notes for source in note.sources if source.key not in state.sources)
+    return [SourcesRead(sources=new)] if new else []
+
+
+def write_note(connection: Connection, repository: str, repository_name: str, note: Note, replaces: str | None) -> None:
+    """`replaces` is the version that the writer saw, or None for a new note. Its sources are only ever added to."""
+    if not re.fullmatch(r"\w[\w ./-]{0,99}", note.path):
         raise ToolError("A note's name is up to 100 letters, digits, spaces, dots, dashes and slashes.")
-    if len(text) > MOST_CHARACTERS or "\0" in text:
+    if len(note.text) > MOST_CHARACTERS or "\0" in note.text:
         raise ToolError(f"A note is plain text of at most {MOST_CHARACTERS:,} characters.")
-    if not text.strip():
+    if not note.text.strip():
         raise ToolError("The note's text is empty. To remove a note, delete it.")
-    if len(read_notes(connection, repository).keys() | {path}) > MOST_NOTES:
+    notes = _locked_notes(connection, repository)
+    if len(notes.keys() | {note.path}) > MOST_NOTES:
         raise ToolError(f"This repository has {MOST_NOTES} notes already. Delete or merge some.")
-    values = {"repository_name": repository_name, "text": text, "updated_at": time_of(connection)}
-    insert = upsert(connection, memories).values(repository=repository, path=path, **values)
+    old = notes.get(note.path)
+    if old and old.text != note.text:
+        _require_version(old, replaces)
+    sources = _distinct(each for each in [*(old.sources if old else []), *note.sources] if each.private)
+    values = {
+        "repository_name": repository_name,
+        "text": note.text,
+        "sources": SOURCES.dump_json(sources).decode(),
+        "updated_at": time_of(connection),
+    }
+    insert = upsert(connection, memories).values(repository=repository, path=note.path, **values)
     connection.execute(insert.on_conflict_do_update(index_elements=["repository", "path"], set_=values))
 
 
-def delete_note(connection: Connection, repository: str, path: str) -> bool:
-    query = delete(memories).where(memories.c.repository == repository, memories.c.path == path)
-    return connection.execute(query).rowcount > 0
+def delete_note(connection: Connection, repository: str, path: str, version: str | None = None) -> bool:
+    """With a `version`, only if the note is still that."""
+    old = _locked_notes(connection, repository).get(path)
+    if old and version:
+        _require_version(old, version)
+    return connection.execute(delete(memories).filter_by(repository=repository, path=path)).rowcount > 0
+
+
+def _locked_notes(connection: Connection, repository: str) -> dict[str, Note]:
+    lock_name(connection, f"notes {repository}")
+    return read_notes(connection, repository)
+
+
+def _require_version(note: Note, version: str | None) -> None:
+    if version is None:
+        raise NoteConflict(
+            f"There is a note called {note.path} already, and it was left as it is. Choose another name."
+        )
+    if version != note.version:
+        raise NoteConflict(
+            f"Somebody has changed {note.path} since you read it, and it was left as it is. Read it again."
+        )
+
+
+def _distinct(sources: Iterable[Repository]) -> list[Repository]:
+    return list({each.key: each for each in sources}.values())

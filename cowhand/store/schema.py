@@ -198,5 +198,6 @@ memories = Table(
     Column("path", Text, primary_key=True),
     Column("repository_name", Text, nullable=False),
     Column("text", Text, nullable=False),
+    Column("sources", Text, nullable=False, server_default="[]"),  # the private repositories that it may draw on
     Column("updated_at", Double, nullable=False),
 )

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, field
 
-from sqlalchemy import Connection, delete, func, select
+from sqlalchemy import Connection, delete, select
 
 from cowhand import events as e
 from cowhand.session.admit import STALE_SECONDS, Refusal, admit
 from cowhand.session.intents import Intent, Stop
 from cowhand.session.state import State
-from cowhand.store.database import time_of, upsert
+from cowhand.store.database import lock_name, time_of, upsert
 from cowhand.store.log import (
     SHARED_POOL,
     Log,
@@ -62,9 +62,7 @@ async def submit(
 
 
 def _session_of(connection: Connection, alias: str) -> str | None:
-    """A thread with no session has no row to lock, so its name is locked. SQLite has only one writer anyway."""
-    if connection.dialect.name == "postgresql":
-        connection.execute(select(func.pg_advisory_xact_lock(func.hashtext(alias))))
+    lock_name(connection, alias)
     found: str | None = connection.scalar(select(aliases.c.session_id).filter_by(name=alias))
     return found
 

@@ -164,3 +164,33 @@ async def test_a_label_that_is_put_back_counts_although_its_event_is_listed_late
     world.github.event_lag = 0
 
     await world.status(issue, "Second.")
+
+
+async def test_a_first_start_asks_about_each_repositorys_label_once(world):
+    await world.cowhand.stop()
+    repos = [await world.add_repository(f"acme/new{number}", None) for number in range(30)]
+    await world.cowhand.start()
+    await world.status(await world.maintainer.open_issue("Hello", "@cowhand hello"), "Hello.")
+    assert sum(bool(repo.labels) for repo in repos) < len(repos)
+
+    for _ in range(15):
+        await world.advance(5)
+        await world.quiet()
+
+    assert all(repo.labels for repo in repos)
+    asked = [
+        each
+        for each in world.github.requests
+        if each.method == "GET" and "/new" in each.path and "/labels" in each.path
+    ]
+    assert len(asked) == len(repos)
+
+
+async def test_a_comment_that_github_takes_36_seconds_over_is_posted_once(world):
+    issue = await world.maintainer.open_issue("Hello")
+    world.github.fail("POST", r"/comments$", kind="slow", seconds=36)
+
+    await world.tell(issue, "/cowhand help")
+
+    assert len(await world.maintainer.bot_comments(issue)) == 1
+    assert sum(each.method == "POST" and each.path.endswith("/comments") for each in world.github.requests) == 2

@@ -107,7 +107,9 @@ async def test_repositories_delegations_notes_and_api_events_are_counted(start, 
 
     def write_notes(connection, names, text="A note."):
         for name in names:
-            memory.write_note(connection, session.state.repository.key, "acme/widgets", str(name), text)
+            key, note = session.state.repository.key, memory.Note(str(name), text)
+            old = memory.read_notes(connection, key).get(note.path)
+            memory.write_note(connection, key, "acme/widgets", note, replaces=old and old.version)
 
     write = world.log.database.write
     await write(partial(write_notes, names=range(memory.MOST_NOTES)))
@@ -154,11 +156,10 @@ async def test_ten_tasks_run_none_over_a_day_late_and_polling_leaves_a_reserve(w
     poller = polling.Poller(bot.settings, bot.forge, bot.log, bot.people, bot.inbox)
     poll = partial(poller.poll, polling.Poll(installation=installation))
     plenty = await poll(Attempt("p", False, {}))
-    assert plenty["not_before"] < plenty["at"] + 60
     monkeypatch.setattr(polling, "RESERVE", 1)
-    scarce = await poll(Attempt("p", False, {}))
-    assert scarce["not_before"] > scarce["at"] + 1800
-    assert await poll(Attempt("p", False, scarce)) is None
+    asked = len(world.github.requests)
+    assert await poll(Attempt("p", False, plenty)) is None
+    assert not [each for each in world.github.requests[asked:] if each.path.endswith("/issues")]
 
 
 async def test_a_404_for_a_permission_denies_and_claude_md_is_read_once(start, tmp_path):

@@ -3,16 +3,17 @@
 import asyncio
 import time
 
-from bot.intake import polling
+from bot.intake import rota
 from bot.outbox import jobs
 from cowhand import events as e
+from cowhand.testing.github import Fault
 from cowhand.testing.model import bash, say
 from cowhand.testing.people import BOT, until
 from tests.stories.see_through import OPTIONS, see_through
 
 
 async def polled(start, monkeypatch, **options):
-    monkeypatch.setattr(polling, "REQUESTS_A_MINUTE", 6000)
+    monkeypatch.setattr(rota, "REQUESTS_A_MINUTE", 6000)
     world = await start(**options | {"public_url": None, "poll_seconds": 0.3})
     world.github.limits.lift()
     world.github.webhook_urls = []
@@ -102,7 +103,7 @@ async def test_quiet_repositories_cost_no_rate_limit(start, monkeypatch):
 
 async def test_a_request_that_is_days_old_is_asked_about_and_an_edit_after_the_label_stays_out(start, monkeypatch):
     world = await polled(start, monkeypatch)
-    monkeypatch.setattr(polling, "FIRST_LOOK_BACK", 7 * 86400)
+    monkeypatch.setattr(rota, "FIRST_LOOK_BACK", 7 * 86400)
     await world.cowhand.stop()
     repo = await world.add_repository("acme/later")
     maintainer, outsider = world.person("maintainer", repo), world.person("outsider", repo)
@@ -151,3 +152,33 @@ async def test_a_description_that_was_withheld_comes_with_the_next_request(start
     await world.rested(issue, turns=2)
 
     assert ["licence" in each.text for each in await world.events(issue, e.UserMessage)] == [False, True]
+
+
+async def test_polling_goes_on_when_the_clock_is_set_back(start, monkeypatch):
+    world = await polled(start, monkeypatch)
+    await world.status(await world.maintainer.open_issue("Before", "@cowhand hello"), "Hello.")
+
+    await world.advance(-300)
+    await world.restart()
+
+    await world.status(await world.maintainer.open_issue("After", "@cowhand hello"), "Hello.", seconds=30)
+
+
+async def test_a_round_that_a_limit_cuts_short_goes_on_where_it_ended(start, monkeypatch):
+    world = await polled(start, monkeypatch)
+    await world.cowhand.stop()
+    repos = [await world.add_repository(f"acme/quiet{number}", None) for number in range(30)]
+    polls = []
+
+    def limit_every_twentieth(request):
+        if request.path.endswith("/issues"):
+            polls.append(request)
+            return Fault(403, kind="secondary", retry_after=1) if len(polls) % 20 == 0 else None
+
+    world.github.fault = limit_every_twentieth
+
+    await world.cowhand.start()
+
+    await until(
+        lambda: {repo.name for repo in repos} <= {each.path.split("/")[3] for each in polls if each.status == 200}
+    )

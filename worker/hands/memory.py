@@ -2,10 +2,20 @@ from sqlalchemy import Connection
 
 from cowhand import events as e
 from cowhand.errors import ToolError
+from cowhand.session.privacy import sources_of
 from cowhand.store import memory
 from cowhand.store.log import read_session
 from cowhand.tools import Memory
 from worker.hands.base import Hand
+from worker.session import LeasedSession
+
+
+async def readable_notes(session: LeasedSession) -> dict[str, memory.Note]:
+    """Even a note's name may be private, so from here on the session counts as having read their sources."""
+    notes = await session.log.database.read(lambda connection: memory.notes_for(connection, session.state))
+    if sources := memory.unread_sources(session.state, notes.values()):
+        await session.emit(*sources)
+    return notes
 
 
 class MemoryHand(Hand):
@@ -13,27 +23,31 @@ class MemoryHand(Hand):
 
     async def execute(self, name: str, input: e.Json) -> str:
         call = Memory.parse(input)
-        return await self.session.write(lambda connection: self._run(connection, call))
+        notes = await readable_notes(self.session)
+        path = memory.note_path(call.path)
+        if call.command != "view":
+            return await self.session.write(lambda connection: self._change(connection, call, path))
+        if path and path not in notes:
+            raise ToolError(f"There is no note called {path}.")
+        return notes[path].text if path else "\n".join(notes) or "There are no notes yet."
 
-    def _run(self, connection: Connection, call: Memory) -> str:
+    def _change(self, connection: Connection, call: Memory, path: str) -> str:
         state = read_session(connection, self.session.id).state
-        repository, path = state.repository, memory.note_path(call.path)
-        notes = memory.read_notes(connection, repository.key)
-        if call.command == "view" and not path:
-            return "\n".join(notes) or "There are no notes yet."
-        if call.command != "view" and (state.read_outsider or not repository.writable):
+        repository, old = state.repository, memory.notes_for(connection, state).get(path)
+        if state.read_outsider or state.is_review:
             why = "has read an outsider's text" if state.read_outsider else "only reads"
             raise ToolError(f"This session {why}, so it cannot change notes that later sessions trust.")
-        if call.command != "create" and path not in notes:
+        if call.command == "create":
+            text = call.file_text
+        elif old is None:
             raise ToolError(f"There is no note called {path}.")
-        match call.command:
-            case "view":
-                return notes[path]
-            case "delete":
-                memory.delete_note(connection, repository.key, path)
-                return "Deleted."
-            case "str_replace" if notes[path].count(call.old_str) != 1:
-                raise ToolError("old_str must occur exactly once in the note.")
-        text = call.file_text if call.command == "create" else notes[path].replace(call.old_str, call.new_str)
-        memory.write_note(connection, repository.key, repository.name, path, text)
+        elif call.command == "delete":
+            memory.delete_note(connection, repository.key, path)
+            return "Deleted."
+        elif old.text.count(call.old_str) != 1:
+            raise ToolError("old_str must occur exactly once in the note.")
+        else:
+            text = old.text.replace(call.old_str, call.new_str)
+        note = memory.Note(path, text, sources_of(state))
+        memory.write_note(connection, repository.key, repository.name, note, old.version if old else None)
         return "Saved."

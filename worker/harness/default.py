@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from cowhand import events as e
 from cowhand.errors import Failure
-from cowhand.store import memory
 from cowhand.store.money import price_of
 from worker.hands import Hands
+from worker.hands.memory import readable_notes
 from worker.harness.compaction import Compactor, by_outline, by_summary, by_the_api
 from worker.models.context import Context
 from worker.models.failures import PromptTooLong, StaleSummary, StaleThinking
@@ -77,7 +77,7 @@ class DefaultHarness:
 
     async def write_prompt(self, session: LeasedSession, hands: Hands) -> e.AgentPrompt:
         state, repository = session.state, session.state.repository
-        notes = await session.log.database.read(lambda c: memory.read_notes(c, repository.key))
+        notes = await readable_notes(session)
         system = prompt(
             self.template,
             repository=repository,

@@ -145,7 +145,6 @@ async def _check_out(booted: Booted, repository: Repository, commit: str | None)
         DETACH=(commit or ("" if repository.writable else state.grant.commit) or "") if is_own else "",
         NAME=state.origin.author.name,
         EMAIL=state.origin.author.email,
-        SIGN_OFF="yes" if state.config.sign_off else "",
     )
     booted.notes += must(result).splitlines()
 

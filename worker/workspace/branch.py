@@ -5,15 +5,25 @@ from cowhand.session.state import State
 from worker.workspace.sandbox import Sandbox
 
 
+def trailers_for(state: State) -> list[str]:
+    people = {
+        "Co-authored-by": state.co_author,
+        "Signed-off-by": state.origin.author if state.config.sign_off else None,
+    }
+    return [f"{key}: {person.name} <{person.email}>" for key, person in people.items() if person]
+
+
 class Branch:
     def __init__(self, state: State) -> None:
         self._state = state
+        self._trailers: tuple[str, str] | None = None  # the sandbox that they were last set in, and their text
         self._resynced: set[str] = set()
         self._own_tips: set[str] = set()
         self._followed: dict[str, object] = {}  # by repository: what was known of the forge at the last look
 
     async def catch_up(self, sandbox: Sandbox, call: e.ToolUse) -> list[str]:
         """Returns notes for the model."""
+        await self._set_trailers(sandbox)
         notes = await self._adopt_signed_commits(sandbox)
         may_be_running = call.position < self._state.position_of(e.StatusRunning)  # an earlier worker's call
         return notes if may_be_running else notes + await self._follow_rewrites(sandbox)
@@ -27,6 +37,13 @@ class Branch:
             if repository := state.grant.find(name):
                 await sandbox.script("keep_held", repository, COMMIT=hold.commit)
         return bool(state.held)
+
+    async def _set_trailers(self, sandbox: Sandbox) -> None:
+        trailers = "".join(f"{line}\n" for line in trailers_for(self._state))
+        if self._trailers != (sandbox.handle, trailers):
+            for repository in [each for each in self._state.grant.repositories if each.writable]:
+                await sandbox.script("hooks", repository, TRAILERS=trailers)
+            self._trailers = (sandbox.handle, trailers)
 
     async def _adopt_signed_commits(self, sandbox: Sandbox) -> list[str]:
         notes = []

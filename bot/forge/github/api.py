@@ -47,6 +47,13 @@ class RepoApi:
     async def patch(self, path: str, /, **data: Any) -> Any:
         return await self.client.patch(await self.url(path), data=data)
 
+    async def rules(self, branch: str) -> list[Any]:
+        """Those that rulesets have for this branch."""
+        try:
+            return await self.all(f"rules/branches/{branch}")
+        except Refused:  # the plan, or this version of GitHub Enterprise, has no rulesets
+            return []
+
     async def query(self, query: str, **variables: Any) -> Any:
         if "$owner" in query:
             variables["owner"], variables["name"] = (await self.name()).split("/")

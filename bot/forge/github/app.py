@@ -24,12 +24,13 @@ from cowhand.events import Json
 from cowhand.store.database import Database
 
 T = TypeVar("T")
-Purpose = Literal["api", "read", "push", "list"]
+Purpose = Literal["api", "read", "push", "list", "poll"]
 PERMISSIONS: dict[Purpose, dict[str, str] | None] = {
     "api": None,
     "read": {"contents": "read"},
     "push": {"contents": "write", "workflows": "write"},
     "list": {"metadata": "read"},
+    "poll": {"issues": "read", "pull_requests": "read"},
 }
 SPARE_SECONDS = 300  # a token must outlast the clone or push that it is fetched for
 

@@ -1,5 +1,6 @@
 """GitHub's API with a token that is fetched at use, and failures sorted into two kinds."""
 
+import json
 import re
 from collections.abc import Mapping, MutableMapping
 from typing import Any
@@ -115,6 +116,18 @@ class Client(GitHubAPI):
         if answer[1].get("x-ratelimit-resource") == "core" and (rate := RateLimit.from_http(answer[1])) is not None:
             self.limit.quota = Quota(rate.remaining / max(1, rate.limit), rate.reset_datetime.timestamp())
         return answer
+
+    async def get_if_changed(self, path: str, etag: str | None) -> tuple[Any, str | None] | None:
+        """The answer and its ETag, or None if that is the same. Nothing is cached, so thousands can be asked."""
+        headers = {"accept": "application/vnd.github+json", "user-agent": self.requester}
+        status, answer_headers, body = await self._request(
+            "GET", self.base_url + path, headers | ({"if-none-match": etag} if etag else {})
+        )
+        if status == 304:
+            return None
+        if status != 200:
+            raise refusal(status, path)
+        return json.loads(body), answer_headers.get("etag")
 
     async def handle_rate_limit_error(self, *, exception: gidgethub.HTTPException, **_: Any) -> bool:
         """gidgethub calls this for every HTTP error."""

@@ -72,19 +72,13 @@ class CodeVerbs(RepoApi):
 
     async def is_protected(self, branch: str) -> bool:
         """`protected` is also set by rules that an ordinary push meets, such as one for signatures."""
-        found, rules = await asyncio.gather(self.find(f"branches/{branch}"), self._rules(branch))
-        if rules & {"pull_request", "update"}:
+        found, rules = await asyncio.gather(self.find(f"branches/{branch}"), self.rules(branch))
+        if any(rule["type"] in ("pull_request", "update") for rule in rules):
             return True
         return bool(found and found["protected"] and (not rules or found.get("protection", {}).get("enabled")))
 
     async def requires_signatures(self, branch: str) -> bool:
-        return "required_signatures" in await self._rules(branch)
-
-    async def _rules(self, branch: str) -> set[str]:
-        try:
-            return {rule["type"] for rule in await self.all(f"rules/branches/{branch}")}
-        except Refused:  # the plan, or this version of GitHub Enterprise, has no rulesets
-            return set()
+        return any(rule["type"] == "required_signatures" for rule in await self.rules(branch))
 
     async def sign(self, git: Git, commit: str, pause: Pause) -> str:
         return await sign_commits(self, git, commit, pause)

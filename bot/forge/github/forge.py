@@ -11,7 +11,7 @@ from bot.forge.github.app import GitHubApp
 from bot.forge.github.client import Client, refusal
 from bot.forge.github.repo import GitHubRepo
 from bot.forge.github.tokens import Token
-from bot.forge.model import RepoId, RepositoryInfo
+from bot.forge.model import Quota, RepoId, RepositoryInfo
 from bot.forge.news import Delivered, News
 from cowhand.config.grant import Repository
 from cowhand.config.settings import Settings
@@ -24,6 +24,7 @@ class GitHub:
         self.app = GitHubApp(settings, http, database)
         self.url = settings.github_url
         self._settings = settings
+        self._activity: dict[int, tuple[int | None, str | None]] = {}  # by repository: the last answer, and its ETag
 
     def now(self) -> float:
         return self.app.clock.now()
@@ -63,6 +64,19 @@ class GitHub:
             return [payloads.Repository(**each).ours() async for each in listing]
         except Refused:
             return []
+
+    async def last_activity(self, installation: int, repository: RepositoryInfo) -> int | None:
+        """One token serves all of an installation, since a token for each would cost more than the polling."""
+        known, etag = self._activity.get(repository.id, (None, None))
+        path = f"/repos/{repository.full_name}/issues?state=all&sort=updated&direction=desc&per_page=1"
+        if changed := await self.app.client(installation, None, "poll").get_if_changed(path, etag):
+            threads, etag = changed
+            known = payloads.timestamp(threads[0]["updated_at"]) if threads else None
+            self._activity[repository.id] = known, etag
+        return known
+
+    def quota(self, installation: int) -> Quota | None:
+        return self.app.client(installation, None).limit.quota
 
     def forget(self, installation: int) -> None:
         self.app.forget(installation)

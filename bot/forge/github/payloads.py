@@ -46,9 +46,11 @@ class Repository(Identified):
     default_branch: str = ""
     archived: bool = False
     pushed_at: datetime | None = None
+    open_issues_count: int = 0
 
     def ours(self) -> model.RepositoryInfo:
-        return model.RepositoryInfo(**dict(self) | {"pushed_at": _seconds(self.pushed_at)})
+        converted = {"pushed_at": _seconds(self.pushed_at), "open_threads": self.open_issues_count}
+        return model.RepositoryInfo(**dict(self) | converted)
 
 
 class Label(BaseModel):

@@ -8,7 +8,8 @@ from bot.forge.github.checks import CheckVerbs
 from bot.forge.github.code import CodeVerbs
 from bot.forge.github.pulls import PullVerbs
 from bot.forge.github.threads import ThreadVerbs
-from bot.forge.model import Permission, Quota, RepoId, RepositoryInfo
+from bot.forge.model import Permission, RepoId, RepositoryInfo
+from cowhand.config.grant import Repository
 from cowhand.events import Author
 
 PERMISSIONS: dict[str, Permission] = {"admin": "write", "write": "write", "read": "read"}
@@ -25,14 +26,14 @@ class GitHubRepo(CodeVerbs, ThreadVerbs, PullVerbs, CheckVerbs):
     async def owners_defaults(self) -> "GitHubRepo | None":
         return await self.sibling(".github")
 
-    async def author(self) -> Author:
-        login = await self.app.login()
-        user = await self.app.once("user", lambda: self.client.getitem(f"/users/{quote(login)}"))
+    async def as_source(self) -> Repository:
+        return (await self.describe()).granted(self.app.settings.github_url, self.id.installation, writable=False)
+
+    async def author(self, login: str | None = None) -> Author:
+        login = login or await self.app.login()
+        user = await self.app.once(f"user {login}", lambda: self.client.getitem(f"/users/{quote(login)}"))
         host = urlsplit(self.app.settings.github_url).hostname
         return Author(name=login, email=f"{user['id']}+{login}@users.noreply.{host}")
-
-    def quota(self) -> Quota | None:
-        return self.client.limit.quota
 
     async def permission(self, login: str) -> Permission:
         """A payload's author_association is no guide: it hides an organisation's private members."""

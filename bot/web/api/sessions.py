@@ -81,7 +81,8 @@ async def create(api: Api, request: web.Request) -> web.Response:
     created = e.SessionCreated(
         title=title, author=author, harness=wanted.agent.id, metadata=wanted.metadata, environment=wanted.environment_id
     )
-    opening = Opening(created, files.configure(grant, budget), id=session_id)
+    may_read = await api.guards.readable_note_sources(repo, SENDER.user)
+    opening = Opening(created, files.configure(grant, budget, may_read), id=session_id)
     access = await api.guards.access(None, found, SENDER.user, [repo])
     require_admitted(
         await api.steering.start(opening, SENDER, access, [Say(each.words) for each in wanted.initial_events])

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,10 +21,11 @@ from bot.intake.steering import EXPLANATIONS, Steering
 from bot.reading.files import EmptyRepository
 from bot.web.pages.render import Problem, headers, page
 from bot.web.pages.signin import SignIn, Viewer, is_same
-from cowhand.config.grant import serves
+from cowhand.config.grant import Repository, serves
 from cowhand.config.repository import ConfigError
 from cowhand.config.settings import Settings
 from cowhand.errors import ToolError
+from cowhand.session.privacy import sources_of
 from cowhand.store.log import Log, NoSuchSession, Session
 from cowhand.store.schema import sessions
 from cowhand.telemetry import record_error
@@ -143,16 +144,17 @@ class Visit:
     def within(self, column: ColumnElement[str], repositories: dict[str, str]) -> ColumnElement[bool]:
         return column.in_(repositories) if self.viewer.login else true()
 
+    async def may_read(self, sources: Iterable[Repository]) -> bool:
+        login = self.viewer.login
+        private = [each for each in sources if each.private]
+        return login is None or all([await self.door.level(login, each.key) != "none" for each in private])
+
     async def may_open(self, session: Session) -> bool:
         """A log shows whatever the session could read, so its further repositories count too."""
-        if not (login := self.viewer.login):
-            return True
-        for each in (session.state.repository, *session.state.siblings.values()):
-            level = await self.door.level(login, each.key)
-            needs_write = each.writable or each == session.state.repository
-            if not (level == "write" if needs_write else level != "none" or not each.private):
-                return False
-        return True
+        state = session.state
+        written = [state.repository, *(each for each in state.siblings.values() if each.writable)]
+        may_write = all([await self.may_see(each.key) for each in written])
+        return may_write and await self.may_read([*state.siblings.values(), *sources_of(state)])
 
     async def session(self) -> Session:
         session = await self.site.log.get_session(self.request.match_info["session"])

@@ -14,6 +14,7 @@ Setting the scene
     repo.permissions[login] = "write"        repo.associations[login] = "CONTRIBUTOR"
     repo.add_rule("required_signatures", "cowhand/*")  # or pull_request, non_fast_forward, creation,
     repo.protected_branches.add("main")                # update, deletion
+    repo.required_approvals["main"] = 1      repo.restricts_dismissals = True  # both by classic protection
     repo.allows_drafts = False               del repo.installation.permissions["workflows"]
     await github.fork(repo, "outsider")      github.attach(repo, image) -> URL for an issue's body
     github.add_team("acme", "core", logins)  github.lazy_mergeable = True  # null when first asked
@@ -38,6 +39,7 @@ Trouble, which only the App meets (but `delay` slows everyone's API requests)
     github.fail("POST", r"/pulls$", 502, times=1, after_write=True)  # status 0 cuts the connection
     github.fail("*", "", 429, kind="secondary", retry_after=2)       # or kind="primary"; 403 unless 429
     github.fail("POST", "", kind="too_quickly")                      # a 422; kind="query" is GraphQL's 200
+    github.fail("POST", "", kind="slow", seconds=36)                 # it succeeds in the end
     github.token_lag = 2  # seconds until a new token works     github.event_lag = 2  # until an event is listed
     github.fault = lambda record: Fault(503) if ... else None
     github.delivery_fault = lambda delivery: "drop"  # or "double", seconds of delay, None

@@ -90,6 +90,9 @@ async def _with_faults(call: Call, endpoint: Endpoint, record: RequestRecord) ->
     from_app = call.anyone and (call.actor.app or call.credential.signed_in)
     if not (fault := call.hub.fault_for(record) if from_app else None):
         return await _answer(call, endpoint, record)
+    if fault.kind == "slow":
+        await asyncio.sleep(fault.seconds)
+        return await _answer(call, endpoint, record)
     if fault.after_write:
         await _answer(call, endpoint, record)
     if not fault.status and call.request.transport:

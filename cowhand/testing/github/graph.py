@@ -95,8 +95,15 @@ def _post(post: Post) -> Json:
         node |= {"number": post.number, "title": post.title, "comments": _connection(post.comments, _post)}
     if isinstance(post, Pull):
         threads = _connection([each for each in post.review_comments if not each.in_reply_to], _thread)
-        node |= {"isDraft": post.draft, "headRefOid": post.head_sha, "reviewThreads": threads}
+        node |= {"isDraft": post.draft, "headRefOid": post.head_sha, "reviewThreads": threads, "baseRef": _base(post)}
     return node
+
+
+def _base(pull: Pull) -> Json:
+    """Only classic protection shows here. Rulesets do not."""
+    repo, name = pull.repo, pull.base
+    rule = {"requiredApprovingReviewCount": repo.required_approvals.get(name, 0), "requiresCodeOwnerReviews": False}
+    return {"name": name, "refUpdateRule": rule if name in repo.protected_branches else None}
 
 
 def _thread(first: ReviewComment) -> Json:

@@ -115,6 +115,8 @@ class Repository(Record):
     pushed_at: float | None = None
     rules: list[Rule] = field(default_factory=list)
     protected_branches: set[str] = field(default_factory=set)
+    required_approvals: dict[str, int] = field(default_factory=dict)  # by protected branch
+    restricts_dismissals: bool = False  # to admins
     verified_commits: set[str] = field(default_factory=set)
     numbers: itertools.count[int] = field(default_factory=lambda: itertools.count(1))
     issues: dict[int, Issue] = field(default_factory=dict)

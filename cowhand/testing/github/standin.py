@@ -164,9 +164,10 @@ class GitHubStandIn(Administration):
         *,
         kind: FaultKind = "error",
         retry_after: int | None = 1,
+        seconds: float = 0,
     ) -> None:
         """Fail the App's next requests with this method (or `*`) whose path has a match of the regex."""
-        fault = Fault(status, after_write, kind, retry_after)
+        fault = Fault(status, after_write, kind, retry_after, seconds)
         self.planned_faults += [(method.upper(), re.compile(path_regex), fault)] * times
 
     async def settled(self) -> None:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from .errors import Refusal, invalid
 
-FaultKind = Literal["error", "primary", "secondary", "too_quickly", "query"]
+FaultKind = Literal["error", "primary", "secondary", "too_quickly", "query", "slow"]
 
 
 @dataclass
@@ -38,6 +38,7 @@ class Fault:
     after_write: bool = False
     kind: FaultKind = "error"
     retry_after: int | None = 1  # seconds until a rate limit lifts; None leaves the header out
+    seconds: float = 0  # that a slow request takes, before it succeeds
 
     def refusal(self, now: float) -> Refusal:
         status = 429 if self.status == 429 else 403

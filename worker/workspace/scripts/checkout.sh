@@ -21,15 +21,6 @@ fi
 # The snapshot's copy of it may be days old.
 git update-ref "refs/heads/$DEFAULT_BRANCH" "refs/remotes/origin/$DEFAULT_BRANCH"
 
-if [ -n "$SIGN_OFF" ]; then
-  cat >.git/hooks/commit-msg <<'HOOK'
-#!/bin/sh
-git interpret-trailers --in-place --if-exists addIfDifferent \
-  --trailer "Signed-off-by: $(git config user.name) <$(git config user.email)>" "$1"
-HOOK
-  chmod +x .git/hooks/commit-msg
-fi
-
 if [ -f .gitmodules ]; then
   # One at a time, since git stops at the first that it cannot clone.
   git config --null --file .gitmodules --get-regexp '\.path$' | while IFS=$'\n' read -r -d '' _ path; do
@@ -41,7 +32,7 @@ fi
 if git grep -q filter=lfs -- ':(glob)**/.gitattributes'; then
   if ! git lfs version >/dev/null 2>&1; then
     echo "This sandbox has no git-lfs, so LFS files are only pointers. Do not change them."
-  elif ! { git lfs install --local --force && GIT_LFS_SKIP_SMUDGE=0 git lfs pull; } >/dev/null 2>&1; then
+  elif ! { git lfs install --local --force --skip-repo && GIT_LFS_SKIP_SMUDGE=0 git lfs pull; } >/dev/null 2>&1; then
     echo "Some LFS files could not be fetched, and are only pointers."
   fi
 fi

@@ -198,6 +198,8 @@ async def dismiss_review(call: Call) -> Json:
     call.fields.require("message", str)
     if (review := _review(call)).state not in ("APPROVED", "CHANGES_REQUESTED"):
         raise _unprocessable(f"Can not dismiss a {review.state.lower()} pull request review")
+    if call.repo.restricts_dismissals and call.repo.role(call.credential.account) != "admin":
+        raise _unprocessable("You are not authorized to dismiss reviews on this branch")
     review.state = "DISMISSED"
     _announce_review(call, review, "dismissed")
     return threads.review(review)

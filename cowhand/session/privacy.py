@@ -1,0 +1,23 @@
+"""Text is as private as its source.
+
+Whatever a session says or saves may repeat anything that it has read. So its log, its notes and its pushes are only
+for those who may read every one of its sources.
+"""
+
+from collections.abc import Iterable
+
+from cowhand import events as e
+from cowhand.config.grant import Repository
+from cowhand.session.state import State
+
+
+def sources_of(state: State) -> list[Repository]:
+    """The repositories, other than its own, that the session may have read. A narrower grant does not undo that."""
+    has_had_files = state.position_of(e.SandboxStarted, e.ChildStarted, e.HandsReceived)
+    return list((state.sources | state.siblings if has_had_files else state.sources).values())
+
+
+def may_be_shown(state: State, sources: Iterable[Repository]) -> bool:
+    """Whether the session may be given text that draws on these, by what was found at its latest request."""
+    cleared = {*state.may_read, *(each.key for each in state.grant.repositories)}
+    return all(source.key in cleared for source in sources)
