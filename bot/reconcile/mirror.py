@@ -52,7 +52,7 @@ class Advance:
         steps = self.reports.current.steps
         self.changed |= {report.position: report for report in self.reports.add(event)}
         is_first_step = steps == 0 and self.reports.current.steps == 1
-        if is_first_step or isinstance(event, e.StatusIdle | e.UserInterrupt):
+        if is_first_step or isinstance(event, e.StatusIdle | e.UserInterrupt | e.ModelSilent):
             self.milestones.add(self.reports.current.position)
         is_late_push = isinstance(event, e.Pushed) and self.session.state.status == "idle"
         self.calls_for_a_look |= is_late_push or isinstance(event, e.StatusIdle | e.PullWanted)

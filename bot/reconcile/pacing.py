@@ -14,7 +14,7 @@ def gap_after(seconds: float) -> float:
 
 
 def delay_for(report: Report, is_milestone: bool, now: float) -> float:
-    """A milestone is a request's first step, a stop, or the end of a turn."""
+    """A milestone is a request's first step, a stop, a hang, or the end of a turn."""
     elapsed = now - report.since
     if is_milestone:
         return 0
@@ -28,7 +28,7 @@ def delay_for(report: Report, is_milestone: bool, now: float) -> float:
 
 def deserves_a_comment(report: Report, state: State) -> bool:
     """Not while the answer may be moments away, nor beside a review or a notice that says all there is to say."""
-    if report.relayed:
+    if report.relayed or report.is_model_silent:
         return True
     if not report.ending and state.status == "running":
         return bool(report.steps) and not state.is_review

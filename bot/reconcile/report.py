@@ -9,6 +9,7 @@ from cowhand.tools import Ask
 
 BULKY = (e.ToolResult, e.HarnessRecord, e.AgentPrompt, e.PushHeld)
 FOLDED = [kind for kind in e.TYPES.values() if kind not in BULKY]
+BREAK_A_SILENCE = (e.ModelResumed, e.Charge, e.StatusRunning, e.StatusRescheduled, e.StatusIdle)
 LONGEST_ANSWER = 40_000
 LONGEST_RELAYED = 2000
 
@@ -33,6 +34,7 @@ class Report(BaseModel):
     steps: int = 0
     activity: str = ""
     waiting: str = ""
+    is_model_silent: bool = False
     ending: e.StatusIdle | None = None
     error: e.SessionError | None = None
     answers: list[str] = []
@@ -56,7 +58,11 @@ class Report(BaseModel):
         return self.has_notice or (self.ending is not None and self.ending.stop_reason != "end_turn")
 
     def add(self, event: e.Event) -> None:
+        if isinstance(event, BREAK_A_SILENCE):
+            self.is_model_silent = False
         match event:
+            case e.ModelSilent():
+                self.is_model_silent = True
             case e.Request():
                 self._hear(event)
             case e.SystemMessage():

@@ -103,13 +103,13 @@ async def test_a_reply_that_never_ends_meets_the_deadline(world, monkeypatch):
     assert (await world.status(await world.work())).startswith("Hello.")
 
 
-async def test_eight_streams_that_hang_are_logged_as_silent_and_make_way(world, monkeypatch):
+async def test_eight_streams_that_hang_are_said_in_their_threads_and_make_way(world, monkeypatch):
     monkeypatch.setattr(silence, "SILENT_SECONDS", 0.5)
     monkeypatch.setattr("cowhand.store.leases.LONG_WAIT_SECONDS", 0.5)
     world.model.fault = lambda request: Fault.silence() if case_of(request) == "hangs" else None
     hung = [await world.maintainer.open_issue("Hangs", "case:hangs", labels=["cowhand"]) for _ in range(8)]
     for issue in hung:
-        await until(partial(world.events, issue, e.ModelSilent))
+        await world.status(issue, "stopped answering")
 
     ninth = await world.maintainer.open_issue("Ninth", "case:answers", labels=["cowhand"])
 
