@@ -6,6 +6,7 @@ import random
 import statistics
 import tempfile
 import time
+from itertools import filterfalse
 from pathlib import Path
 
 import click
@@ -28,6 +29,15 @@ def by_the_app(world, since):
 def counted(requests):
     """GitHub's hourly limit leaves out an answer of "not modified"."""
     return [each for each in requests if each.status != 304]
+
+
+def is_a_poll(request):
+    return request.path.endswith(("/issues", "/installation/repositories", "/app/installations"))
+
+
+def report_rate(what, requests, seconds):
+    in_all, limited = len(requests) * 3600 / seconds, len(counted(requests)) * 3600 / seconds
+    click.echo(f"  {what}: {in_all:,.0f} requests an hour, {limited:,.0f} against the limit")
 
 
 async def wait_for_a_whole_round(world, repos):
@@ -71,9 +81,11 @@ async def measure(root, count, mentions, seconds, dice):
 
         since = len(world.github.requests)
         await asyncio.sleep(seconds)
-        quiet = by_the_app(world, since)
-        hourly, limited = (len(each) * 3600 / seconds for each in (quiet, counted(quiet)))
-        click.echo(f"  at rest, over {seconds} s: {hourly:,.0f} requests an hour, {limited:,.0f} against the limit")
+        made = by_the_app(world, since)
+        report_rate("polling", [each for each in made if is_a_poll(each)], seconds)
+        report_rate(
+            "the rest, mostly a first start's labels and schedules", list(filterfalse(is_a_poll, made)), seconds
+        )
 
         in_dormant = asyncio.create_task(time_to_hear(world, dormant, 1))
         waits = []

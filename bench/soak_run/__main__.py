@@ -150,7 +150,11 @@ class Soak:
 
 async def soak(root, count):
     with small_disk(root / "disk", DISK_MB) as disk:
-        options = AS_SHIPPED | {"home": disk, "public_url": "http://cowhand.example.com", "daily_budget": 10**6}
+        options = AS_SHIPPED | {
+            "home": disk,
+            "public_url": "http://cowhand.example.com",
+            "installation_daily_cap": 10**6,
+        }
         async with open_world(root, Processes, **options) as world:
             world.model.script, world.model.keep_requests = reply, False
             run = Soak(world, disk, count)
