@@ -3,16 +3,16 @@
 So sessions, notes and caps outlast a reinstallation, and nothing outside this file has to know of one.
 """
 
+import re
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select, union_all
 
 from bot.forge.github.client import Client
 from cowhand.events import Json
 from cowhand.store import facts, schema
 from cowhand.store.database import Database
-from cowhand.store.log import SHARED_POOL
-from cowhand.store.schema import sessions
+from cowhand.store.schema import memories, sessions
 
 PREFIX = "installation/"
 
@@ -27,18 +27,18 @@ class Installations:
     def __init__(self, database: Database, api: Client) -> None:
         self._database = database
         self._api = api
-        self._known: dict[int, Known] = {}  # by GitHub's id
+        self._known: dict[int, Known] = {}  # by GitHub's id. It only grows: a slow read must not undo a write.
 
     async def list(self) -> list[Json]:
         """As GitHub has them now."""
         listed = [each async for each in self._api.getiter("/app/installations?per_page=100")]
         if any(each["id"] not in self._known for each in listed):
-            self._known = await self._database.write(lambda connection: _register(connection, listed))
+            self._known.update(await self._database.write(lambda connection: _register(connection, listed)))
         return listed
 
     async def first_id(self, github_id: int) -> int:
         if github_id not in self._known:
-            self._known = await self._database.read(_read)
+            self._known.update(await self._database.read(_read))
         if github_id not in self._known:
             await self.list()
         known = self._known.get(github_id)
@@ -56,19 +56,29 @@ def _read(connection: Connection) -> dict[int, Known]:
 def _register(connection: Connection, installations: list[Json]) -> dict[int, Known]:
     known = _read(connection)
     first_by_account = {each.account: each.first for each in known.values()}
-    taken = {*known, *(each["id"] for each in installations)}
+    taken = {*known, *(each.first for each in known.values()), *(each["id"] for each in installations)}
+    last_used = _last_used_by_owner(connection)
     for installation in [each for each in installations if each["id"] not in known]:
-        account = installation["account"]["id"]
-        first = first_by_account.get(account) or _named_by_sessions(connection, installation, taken)
-        facts.settle(connection, f"{PREFIX}{installation['id']}", f"{first} {account}")
+        account, first = installation["account"], installation["id"]
+        earlier = last_used.get((account.get("login") or "").lower())
+        if account["id"] in first_by_account:
+            first = first_by_account[account["id"]]
+        elif earlier and earlier not in taken:
+            first = earlier
+        facts.settle(connection, f"{PREFIX}{installation['id']}", f"{first} {account['id']}")
     return _read(connection)
 
 
-def _named_by_sessions(connection: Connection, installation: Json, taken: set[int]) -> int:
-    """Release 0.1.0 recorded no installations, so its sessions are the only trace of an earlier one."""
-    owner = installation["account"].get("login") or ""
-    is_the_owners = sessions.c.name.istartswith(f"{owner}/", autoescape=True)
-    latest = select(sessions.c.repository).where(is_the_owners, sessions.c.pool == SHARED_POOL)
-    key = connection.scalar(latest.order_by(sessions.c.created_at.desc()).limit(1))
-    earlier = int(key.partition("/")[0]) if key else None
-    return earlier if earlier and earlier not in taken else int(installation["id"])
+def _last_used_by_owner(connection: Connection) -> dict[str, int]:
+    """Release 0.1.0 recorded no installations, so its sessions and notes are the only trace of an earlier one."""
+    of_sessions = select(sessions.c.name, sessions.c.repository, func.max(sessions.c.created_at).label("at"))
+    of_notes = select(memories.c.repository_name, memories.c.repository, func.max(memories.c.updated_at))
+    uses = union_all(
+        of_sessions.group_by(sessions.c.name, sessions.c.repository),
+        of_notes.group_by(memories.c.repository_name, memories.c.repository),
+    )
+    last_used = {}
+    for name, key, _ in connection.execute(uses.order_by("at")):
+        if on_github := re.fullmatch(r"(\d+)/\d+", key):  # a plain remote's key is its address
+            last_used[name.partition("/")[0].lower()] = int(on_github[1])
+    return last_used
