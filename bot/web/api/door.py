@@ -16,6 +16,7 @@ from bot.intake.steering import EXPLANATIONS, Sender, Steering
 from bot.reading.files import EmptyRepository
 from cowhand.config.repository import ConfigError
 from cowhand.config.settings import Settings
+from cowhand.errors import Misconfigured
 from cowhand.store.log import Log, NoSuchSession
 from cowhand.store.submitting import Outcome
 from cowhand.telemetry import record_error
@@ -95,7 +96,7 @@ def guard(api: Api, endpoint: Endpoint) -> Handler:
             status, message = 400, str(error)
         except web.HTTPRequestEntityTooLarge:
             status, message = 413, "The request is too large."
-        except Unavailable as error:
+        except (Unavailable, Misconfigured) as error:
             status, message = 503, str(error)
         except SQLAlchemyError as error:
             record_error("queue", error)

@@ -24,7 +24,7 @@ from bot.web.pages.signin import SignIn, Viewer, is_same
 from cowhand.config.grant import Repository, serves
 from cowhand.config.repository import ConfigError
 from cowhand.config.settings import Settings
-from cowhand.errors import ToolError
+from cowhand.errors import Misconfigured, ToolError
 from cowhand.session.privacy import sources_of
 from cowhand.store.log import Log, NoSuchSession, Session
 from cowhand.store.schema import sessions
@@ -75,7 +75,7 @@ class Door:
                 status, text = 404, "There is no such session, or you do not have write access to its repositories."
             except (ToolError, ConfigError, EmptyRepository) as error:
                 status, text = 400, str(error)
-            except (Refused, Unavailable) as error:
+            except (Refused, Unavailable, Misconfigured) as error:
                 status, text = 503, str(error)
             except SQLAlchemyError as error:
                 record_error("queue", error)
