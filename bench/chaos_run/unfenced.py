@@ -13,7 +13,7 @@ from worker.sandbox.link import Link
 def renew(connection, held, seconds):
     these = sessions.c.id.in_([lease.session_id for lease in held])
     connection.execute(update(sessions).where(these).values(lease_until=time.time() + seconds))
-    inputs = dict(connection.execute(select(sessions.c.id, sessions.c.last_input).where(these)).all())
+    inputs = dict(connection.execute(select(sessions.c.id, sessions.c.latest_input).where(these)).all())
     return {lease: inputs[lease.session_id] for lease in held}
 
 

@@ -66,7 +66,7 @@ Handler = Callable[[J, Attempt], Awaitable[Json | None]]
 
 
 def _row(key: str, job: Job, now: float, delay: float) -> Json:
-    return {"key": key, "kind": job.kind, "payload": job.model_dump_json(), "due_at": now + delay, "updated_at": now}
+    return {"key": key, "kind": job.kind, "payload": job.model_dump_json(), "due_at": now + delay, "changed_at": now}
 
 
 def add(connection: Connection, key: str, job: Job, delay: float = 0) -> bool:
@@ -94,7 +94,7 @@ def put(connection: Connection, key: str, job: Job, delay: float = 0) -> None:
     """Replaces the job with this key, and runs it (again) after `delay`, or when it was due if sooner."""
     insert = _insert(connection.dialect.name).values(_row(key, job, time_of(connection), delay))
     new = insert.excluded
-    is_due_sooner = (j.due_at < new.due_at) & (j.lease_until < new.updated_at)
+    is_due_sooner = (j.due_at < new.due_at) & (j.lease_until < new.changed_at)
     due_at = case((is_due_sooner, j.due_at), else_=new.due_at)
     changes = {"payload": new.payload, "revision": j.revision + 1, "due_at": due_at, "updated_at": new.updated_at}
     connection.execute(insert.on_conflict_do_update(index_elements=["key"], set_=changes))
@@ -268,7 +268,7 @@ class Jobs:
         except Exception as error:
             outcome = _after_failure(row, error, earlier, self._clock())
         finally:
-            held = {"job": row.key, "holder": row.lease, "ran": row.revision, "updated_at": self._clock()}
+            held = {"job": row.key, "holder": row.lease, "ran": row.revision, "changed_at": self._clock()}
             with suppress(SQLAlchemyError):  # then the lease lapses, and the job runs again
                 await self._database.write(lambda c: c.execute(_SETTLE, held | outcome))
 
@@ -291,7 +291,7 @@ class Jobs:
 
     async def _forget_old(self) -> None:
         passing = [name for name, (kind, _) in self._handlers.items() if not kind.lasting]
-        old = delete(jobs).where(j.due_at.is_(None), j.updated_at < self._clock() - KEEP_SECONDS)
+        old = delete(jobs).where(j.due_at.is_(None), j.changed_at < self._clock() - KEEP_SECONDS)
         await self._database.write(lambda c: c.execute(old.where(j.kind.in_(passing))))
 
 

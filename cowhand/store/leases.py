@@ -85,8 +85,8 @@ def renew(connection: Connection, leases: Collection[Lease], seconds: float) -> 
     held = {(lease.session_id, lease.epoch): lease for lease in leases}
     renewal = update(sessions).where(s.id.in_([key[0] for key in held]), tuple_(s.id, s.epoch).in_(held))
     renewal = renewal.values(lease_until=time_of(connection) + seconds)
-    rows = connection.execute(renewal.returning(s.id, s.epoch, s.last_input))
-    return {held[row.id, row.epoch]: row.last_input for row in rows}
+    rows = connection.execute(renewal.returning(s.id, s.epoch, s.latest_input))
+    return {held[row.id, row.epoch]: row.latest_input for row in rows}
 
 
 def show_draft(connection: Connection, lease: Lease, draft: str) -> None:
@@ -99,12 +99,12 @@ def _while_held(lease: Lease) -> Update:
 
 def hold(connection: Connection, lease: Lease) -> int:
     """Fences the rest of the transaction, and returns the position of the last input."""
-    query = select(s.epoch, s.last_input).where(s.id == lease.session_id).with_for_update()
+    query = select(s.epoch, s.latest_input).where(s.id == lease.session_id).with_for_update()
     row = connection.execute(query).first()
     if row is None:
         raise LeaseLost
     check_epoch(row.epoch, lease.epoch)
-    return int(row.last_input)
+    return int(row.latest_input)
 
 
 def release(connection: Connection, lease: Lease, wake_at: float | None) -> None:

@@ -118,7 +118,7 @@ def create_session(
     pool: str = SHARED_POOL,
 ) -> None:
     state = State(origin=created, grant=configured.grant, config=configured.config)
-    row = dict.fromkeys(("position", "last_input", "cost", "epoch", "lease_until", "mirrored"), 0) | {
+    row = dict.fromkeys(("position", "latest_input", "cost", "epoch", "lease_until", "mirrored"), 0) | {
         "id": session_id,
         "created_at": time_of(connection),
         "updated_at": time_of(connection),
@@ -178,7 +178,7 @@ def _fold(connection: Connection, session_id: str, facts: list[e.Event]) -> None
         state.apply(event)
     values = {"session": session_id} | _columns(state)
     if inputs := [event for event in facts if isinstance(event, e.Input)]:
-        connection.execute(_WAKE, values | {"last_input": inputs[-1].position, "now": time_of(connection)})
+        connection.execute(_WAKE, values | {"latest_input": inputs[-1].position, "now": time_of(connection)})
     else:
         connection.execute(_UPDATE, values)
     if any(isinstance(event, e.PullChanged | e.SessionForked) for event in facts):

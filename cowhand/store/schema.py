@@ -31,7 +31,7 @@ sessions = Table(
     Column("status", Text, nullable=False),
     Column("outcome", Text, nullable=False),
     Column("position", Integer, nullable=False),
-    Column("last_input", Integer, nullable=False),
+    Column("latest_input", Integer, nullable=False),
     Column("cost", Double, nullable=False),
     Column("wake_at", Double),  # null: nothing to do
     Column("epoch", Integer, nullable=False),
@@ -94,7 +94,7 @@ jobs = Table(
     Column("due_at", Double),  # null: done
     Column("lease", Text),
     Column("lease_until", Double, nullable=False),
-    Column("updated_at", Double, nullable=False),
+    Column("changed_at", Double, nullable=False),
     _only_where("jobs_due", "due_at", "due_at IS NOT NULL"),
 )
 

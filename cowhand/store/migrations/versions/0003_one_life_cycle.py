@@ -59,6 +59,7 @@ class Session:
 
 
 def upgrade() -> None:
+    _shut_out_the_first_release()
     op.create_table(
         "early_stops",
         sa.Column("alias", sa.Text(), nullable=False),
@@ -73,6 +74,15 @@ def upgrade() -> None:
     for session_id in _sql("SELECT id FROM sessions").scalars().all():
         _upgrade_session(session_id, stops.get(session_id), jobs[session_id], sandboxes)
     _upgrade_deliveries()
+
+
+def _shut_out_the_first_release() -> None:
+    """Any command migrates, perhaps while 0.1.0 still runs. That would go on writing states and jobs in its own shape.
+
+    With a column renamed it can touch neither table. It answers deliveries with 503, so they are caught up later.
+    """
+    _sql("ALTER TABLE sessions RENAME COLUMN last_input TO latest_input")
+    _sql("ALTER TABLE jobs RENAME COLUMN updated_at TO changed_at")
 
 
 def _sql(statement: str, **values: Any) -> sa.CursorResult[Any]:
@@ -102,7 +112,7 @@ def _take_stops() -> dict[str, float]:
 
 def _take_pull_jobs() -> defaultdict[str, list[Row]]:
     by_session = defaultdict(list)
-    for job in _sql("SELECT * FROM jobs WHERE kind IN ('pull', 'ready') ORDER BY updated_at").all():
+    for job in _sql("SELECT * FROM jobs WHERE kind IN ('pull', 'ready') ORDER BY changed_at").all():
         by_session[job.key.partition("/")[0]].append(job)
     _sql("DELETE FROM jobs WHERE kind IN ('pull', 'ready')")
     return by_session
@@ -112,8 +122,8 @@ def _upgrade_deliveries() -> None:
     """A finished one is kept only so that its key is known. Any other is read when its turn comes."""
     for kind, event in DELIVERIES.items():
         _sql("UPDATE jobs SET kind = 'delivery' WHERE kind = :kind AND due_at IS NULL", kind=kind)
-        for job in _sql("SELECT key, payload, updated_at FROM jobs WHERE kind = :kind", kind=kind).all():
-            payload = json.dumps({"event": event, "payload": json.loads(job.payload), "heard": job.updated_at})
+        for job in _sql("SELECT key, payload, changed_at FROM jobs WHERE kind = :kind", kind=kind).all():
+            payload = json.dumps({"event": event, "payload": json.loads(job.payload), "heard": job.changed_at})
             _sql("UPDATE jobs SET kind = 'payload', payload = :payload WHERE key = :key", payload=payload, key=job.key)
 
 
@@ -318,6 +328,6 @@ def _record_notice(session: Session, wait: str, posted: Json) -> None:
 
 def _put_job(key: str, kind: str, payload: str = "", result: str | None = None, due_at: float | None = None) -> None:
     _sql("DELETE FROM jobs WHERE key = :key", key=key)
-    columns = "key, kind, payload, result, due_at, revision, attempts, lease_until, updated_at"
+    columns = "key, kind, payload, result, due_at, revision, attempts, lease_until, changed_at"
     statement = f"INSERT INTO jobs ({columns}) VALUES (:key, :kind, :payload, :result, :due_at, 0, 0, 0, 0)"
     _sql(statement, key=key, kind=kind, payload=payload, result=result, due_at=due_at)
