@@ -15,9 +15,12 @@ import click
 from sqlalchemy import func, select
 from sqlalchemy.exc import SQLAlchemyError
 
-from bench.chaos_run.agent import Agent, ask_for
-from bench.chaos_run.audit import Task, is_finished, problems_of
+from bench.chaos_run.agent import Agent
+from bench.chaos_run.audit import problems_of
 from bench.chaos_run.faults import Faults
+from bench.chaos_run.people import API_KEY, People, Task
+from bot.outbox.jobs import last_result
+from cowhand import events as e
 from cowhand.service import serving
 from cowhand.store.schema import events, jobs
 from cowhand.testing.people import until
@@ -28,15 +31,35 @@ from tests.world import FILES, open_world
 SETTINGS = {"lease_seconds": 4, "catch_up_seconds": 3, "sandbox_idle_seconds": 4, "waiting_sandboxes": 1}
 SESSIONS_PER_OWNER = 8  # writes are paced for each installation
 MOST_AT_ONCE = 24
+HELD_SHARE = 0.25
+COUNTED = (
+    e.UserMessage,
+    e.UserInterrupt,
+    e.StopNoted,
+    e.PushHeld,
+    e.PushApproved,
+    e.StatusRunning,
+    e.ToolUse,
+    e.SandboxStarted,
+    e.SandboxLost,
+)
 
 
 class Run:
     def __init__(self, world, agent, faults, seed):
         self.world, self.agent, self.faults, self.dice = world, agent, faults, random.Random(seed)
+        self.people = People(world)
         self.tasks, self.unfinished = [], []
         self.began = time.monotonic()
 
-    async def drive(self, sessions, least_faults, pace):
+    async def play(self, sessions, least_faults, pace):
+        async with asyncio.TaskGroup() as self._people_at_work:
+            approving = self._people_at_work.create_task(self._approve_holds())
+            await self._drive(sessions, least_faults, pace)
+            await until(self._is_settled, 3600)
+            approving.cancel()
+
+    async def _drive(self, sessions, least_faults, pace):
         """Requests are spread over the faults, so that each fault meets work."""
         files = FILES | {".github/cowhand.yml": f"network: ['{self.agent.host}']\n"}
         owners = range(-(-sessions // SESSIONS_PER_OWNER))
@@ -48,9 +71,7 @@ class Run:
                 while len(self.tasks) < min(sessions, ticks * sessions / max(least_faults, 1)):
                     if len(self.unfinished) >= MOST_AT_ONCE:
                         break
-                    task = await self._request(repos[len(self.tasks) % len(repos)])
-                    if self.dice.random() < 0.5:
-                        group.create_task(self._follow_up(task, self.dice.uniform(0, 8)))
+                    await self._request(repos[len(self.tasks) % len(repos)])
                 group.create_task(self.faults.inflict(next(deck)))
                 await asyncio.sleep(pace)
                 await self._is_finished()
@@ -64,40 +85,55 @@ class Run:
         return time.monotonic() - self.began
 
     async def _request(self, repo):
-        names = [f"{kind}{len(self.tasks)}" for kind in ("first", "edited", "second")]
-        issue = await self.world.person("maintainer", repo).open_issue("Add files", ask_for(*names), ["cowhand"])
-        self.tasks.append(task := Task(repo, issue, names))
+        number = len(self.tasks)
+        names = [f"{kind}{number}" for kind in ("first", "edited", "second")]
+        task = Task(number, repo, names, is_held=self.dice.random() < HELD_SHARE)
+        await self.people.open_issue(task)
+        self.tasks.append(task)
         self.unfinished.append(task)
-        return task
+        self._people_at_work.create_task(self.people.play(task, random.Random(self.dice.random())))
 
-    async def _follow_up(self, task, delay):
-        task.requests += 1
-        await asyncio.sleep(delay)
-        task.files.append("later")
-        task.follow_ups.append(text := f"@cowhand {ask_for('later')}")
-        await self.world.person("maintainer", task.repo).comment(task.issue, text)
+    async def _approve_holds(self):
+        while True:
+            for task in [each for each in self.tasks if each.is_held and each.to_approve and not each.lock.locked()]:
+                self._people_at_work.create_task(self.people.approve_what_is_shown(task))
+            await asyncio.sleep(0.25)
 
     async def _is_finished(self):
+        async def is_busy(task):
+            session = await self.world.session(task.issue, repo=task.repo)
+            return task.waits_for or (session and session.state.status != "idle")
+
         with suppress(SQLAlchemyError):
-            self.unfinished = [task for task in self.unfinished if not await is_finished(self.world, task)]
+            self.unfinished = [task for task in self.unfinished if await is_busy(task)]
         return not self.unfinished
 
-    async def settle(self):
+    async def _is_settled(self):
+        """Nobody has acted since before a round of catching up, and all that followed from that is done."""
+
+        def has_caught_up(connection):
+            return last_result(connection, "catch-up")[0].get("through", 0) > since
+
         def pending(connection):
-            return connection.scalar(select(func.count()).where(jobs.c.due_at.is_not(None), jobs.c.attempts > 0))
+            is_a_write = jobs.c.kind.in_(["comment", "watch"])
+            return connection.scalar(select(func.count()).where(jobs.c.due_at.is_not(None), is_a_write | is_a_retry))
 
-        async def is_settled():
-            await asyncio.sleep(0.5)
-            await self.world.quiet(3600)
-            return await self._is_finished() and not await self.world.log.database.read(pending)
-
-        await until(is_settled, 3600)
+        is_a_retry = jobs.c.attempts > 0
+        await asyncio.sleep(0.5)
+        if not await self._is_finished():
+            return False
+        await self.world.github.settled()
+        since, acts = time.time(), self.people.done.total()
+        await until(lambda: self.world.log.database.read(has_caught_up), 3600)
+        await self.world.quiet(3600)
+        if await self.world.log.database.read(pending):
+            return False
+        return acts == self.people.done.total() and not any(
+            task.to_approve or task.lock.locked() for task in self.tasks
+        )
 
     async def audit(self):
         problems = await self._of_sessions()
-        if problems:  # a write may only be waiting for its turn
-            await asyncio.sleep(10)
-            problems = await self._of_sessions()
         problems += [f"command ran {count} times" for count in self.agent.runs.values() if count > 1]
         problems += [] if self.agent.runs else ["witness heard nothing"]
         problems += [f"request refused by the model: {refusal}" for refusal in self.world.model.refusals]
@@ -114,7 +150,11 @@ class Run:
         return problems + [f"sandbox left: {handle}" for handle in await provider.sandboxes()]
 
     async def _of_sessions(self):
-        return [f"{problem} ({task})" for task in self.tasks for problem in await problems_of(self.world, task)]
+        return [
+            f"{problem} ({task}: {', '.join(act.kind for act in task.acts)})"
+            for task in self.tasks
+            for problem in await problems_of(self.world, self.agent, task)
+        ]
 
     async def report(self, problems):
         counts = select(events.c.type, func.count()).group_by(events.c.type)
@@ -122,14 +162,26 @@ class Run:
         click.echo(f"{len(self.tasks)} sessions, {self.faults.landed.total()} faults, {self.seconds:.0f} s")
         for kind, count in sorted(self.faults.landed.items()):
             click.echo(f"{count:6} {kind}")
+        click.echo("What people did")
+        for kind, count in sorted(self.people.done.items()):
+            click.echo(f"{count:6} {kind}")
         click.echo("What happened")
-        for kind in ("user.message", "session.status_running", "agent.tool_use", "sandbox.started", "sandbox.lost"):
-            click.echo(f"{logged.get(kind, 0):6} {kind}")
+        for kind in COUNTED:
+            click.echo(f"{logged.get(kind.type, 0):6} {kind.type}")
         click.echo(f"{len(self.agent.runs):6} commands witnessed")
         click.echo(f"FAILED: {len(problems)} problems" if problems else "PASSED")
         for kind, count in Counter(problem.partition(":")[0] for problem in problems).most_common():
             click.echo(f"{count:6} {kind}")
         click.echo("\n".join(problems[:20]))
+
+    async def keep_evidence(self):
+        """Each task's comments and log, since the database and the stand-in go with the run."""
+        (directory := self.world.root / "tasks").mkdir()
+        for task in self.tasks:
+            lines = [f"#{each.issue.number} at {each.created_at:.1f}: {each.body}\n" for each in task.comments]
+            for event in await self.world.events(task.issue, repo=task.repo):
+                lines.append(f"{event.position} at {event.at:.1f}: {event.type} {event.model_dump_json()[:1000]}")
+            (directory / str(task).replace("/", "-")).write_text("\n".join(lines))
 
 
 async def chaos(root, seed, sessions, faults, bots, workers, sandbox, pace, seconds):
@@ -139,17 +191,18 @@ async def chaos(root, seed, sessions, faults, bots, workers, sandbox, pace, seco
             agent.host = witness.removeprefix("http://")
             services = {"database_url": postgres.new_database(), "redis_url": redis.url, "private_hosts": [agent.host]}
             deployment = partial(Processes, bots=bots, workers=workers)
-            async with open_world(root, deployment, sandbox=sandbox, **SETTINGS, **services) as world:
+            async with open_world(root, deployment, sandbox=sandbox, api_key=API_KEY, **SETTINGS, **services) as world:
                 world.model.script, world.model.keep_requests = agent.reply, False
                 run = Run(world, agent, Faults(world, postgres, redis, random.Random(seed)), seed)
                 try:
                     async with asyncio.timeout(seconds):
-                        await run.drive(sessions, faults, pace)
-                        await run.settle()
+                        await run.play(sessions, faults, pace)
                     problems = await run.audit()
                 except TimeoutError:
                     problems = [f"out of time: {seconds} s", *await run.audit()]
                 await run.report(problems)
+                if problems:
+                    await run.keep_evidence()
                 return problems
 
 
@@ -168,7 +221,7 @@ def main(no_fencing, **options):
         Process.program = (sys.executable, "-m", "bench.chaos_run.unfenced")
     root = Path(tempfile.mkdtemp(prefix="cowhand-chaos-"))
     if asyncio.run(chaos(root, **options)):
-        raise click.ClickException(f"The processes' logs are in {root}.")
+        raise click.ClickException(f"The logs of the processes and the tasks are in {root}.")
     shutil.rmtree(root)
 
 

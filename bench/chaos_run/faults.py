@@ -41,8 +41,9 @@ class Faults:
         def is_a_post(record):
             return record.method == "POST" and POSTS.search(record.path)
 
-        def is_a_request(delivery):
-            return delivery.event in ("issues", "issue_comment") and delivery.payload["sender"]["type"] == "User"
+        def is_a_persons(delivery):
+            in_a_thread = delivery.event.startswith(("issue", "pull_request"))
+            return in_a_thread and delivery.action != "opened" and delivery.payload["sender"]["type"] == "User"
 
         self.kinds = {
             "bot killed": lambda: self._kill(dice.choice(world.cowhand.bots)),
@@ -59,9 +60,9 @@ class Faults:
             "GitHub reply lost": ("github", is_a_post, LOST_REPLIES),
             "model stream cut": ("model", bool, MODEL_CUTS),
             "model unavailable": ("model", bool, MODEL_REFUSALS),
-            "delivery dropped": ("delivery", is_a_request, ["drop"]),
-            "delivery doubled": ("delivery", is_a_request, ["double"]),
-            "delivery reordered": ("delivery", is_a_request, [3.0, 6.0]),
+            "delivery dropped": ("delivery", is_a_persons, ["drop"]),
+            "delivery doubled": ("delivery", is_a_persons, ["double"]),
+            "delivery reordered": ("delivery", is_a_persons, [3.0, 6.0]),
         }
 
     def deck(self):
