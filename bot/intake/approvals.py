@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 
-from bot.outbox.jobs import last_result
+from bot.outbox.jobs import Later, last_result
 from bot.reconcile.notices import notice_key
 from cowhand.events import Moment
 from cowhand.session.waits import to_approve
@@ -24,6 +24,6 @@ async def waits_seen_by(database: Database, session: Session, approval: Moment) 
                 if "shown" in result:
                     return frozenset() if approval.is_before(Moment(**result["shown"])) else frozenset([wait.key])
                 if not is_pending:
-                    break
+                    return frozenset()
                 await asyncio.sleep(0.1)
-    return frozenset()
+    raise Later(RECORDING_SECONDS)  # the notice may be in the thread already, with the forge's reply lost
