@@ -10,7 +10,7 @@ from bot.forge.protocol import Forge
 from bot.intake.endings import REASONS, Endings
 from bot.intake.label import Labeller, is_our_label
 from bot.intake.triggers import Triggers
-from bot.outbox.jobs import Attempt, Job, Jobs
+from bot.outbox.jobs import Attempt, Job, Jobs, Later
 from bot.reconcile.looks import ask_for_look
 from cowhand import events as e
 from cowhand.clock import Clock
@@ -18,6 +18,7 @@ from cowhand.config.settings import Settings
 from cowhand.store.database import Database
 from cowhand.store.log import Session, find_session, thread_alias, watchers
 
+LOGGING_SECONDS = 600  # the longest that news waits for Cowhand to log the pull request that it has opened
 PullNews = ThreadNews | ReviewNews | CheckNews | PushNews  # what can change how a pull request stands
 
 
@@ -117,6 +118,8 @@ class Dispatcher:
             return await self._labeller.label_everything(news.installation)
         if not news.repository.is_served(self._settings):
             return None
+        if isinstance(news, ThreadNews | CommentNews | ReviewNews) and await self._is_ahead_of_the_log(news):
+            raise Later(1)
         if isinstance(news, PullNews):
             await self._look_at_pulls(news)
         match news:
@@ -132,6 +135,15 @@ class Dispatcher:
     async def deliver_stored(self, stored: StoredPayload, attempt: Attempt) -> None:
         if news := self._forge.read_payload(stored.event, stored.payload):
             await self.deliver(Delivery(news=news, heard=stored.heard), attempt)
+
+    async def _is_ahead_of_the_log(self, news: ThreadNews | CommentNews | ReviewNews) -> bool:
+        """When the forge's reply is lost, people can act on a new pull request before its session knows of it."""
+        thread = news.thread
+        is_new = thread.is_pull_request and self._forge.now() - thread.created_at < LOGGING_SECONDS
+        if not (is_new and news.sender.is_person and thread.author.login == await self._forge.login()):
+            return False
+        alias = thread_alias(news.where.key, thread.number)
+        return await self._database.read(lambda c: find_session(c, alias)) is None
 
     async def _look_at_pulls(self, news: PullNews) -> None:
         def concerned(connection: Connection) -> list[Session]:
