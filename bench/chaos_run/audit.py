@@ -11,13 +11,13 @@ WORK = (e.AgentMessage, e.ToolUse, e.PullWanted, e.PushHeld)
 
 
 async def problems_of(world, agent, task):
-    if task.waits_for:
-        return [f"person left waiting: for {task.waits_for}"]
+    waiting = [f"person left waiting: for {task.waits_for}"] if task.waits_for else []
     session = await world.session(task.issue, repo=task.repo)
     if session is None:
-        return [] if task.is_stopped else ["input lost: there is no session"]
+        return waiting if task.is_stopped else ["input lost: there is no session"]
     events = await world.log.get_events(session.id)
     return [
+        *waiting,
         *_of_steps(session, events),
         *_of_requests(task, events),
         *_of_stops(task, session.state, events, agent.times[task.number]),
