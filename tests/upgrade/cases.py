@@ -200,6 +200,7 @@ class Stopped(Case):
         await self.shown("**Stopped**")
 
     async def stop_after_a_request(self):
+        await self.has_stored("SELECT key FROM jobs WHERE kind = 'catch-up' AND result IS NOT NULL")
         await self.maintainer.comment(ISSUE, "@cowhand hurry")
         self.world.clock.offset += 1
         await self.maintainer.comment(ISSUE, "/cowhand stop")

@@ -55,10 +55,11 @@ async def test_every_session_goes_on_from_the_home_and_from_its_backup(start, fi
     as_it_was_left = GitHubSnapshot(world.github, world.root / "snapshot")
 
     played[cases.MidTurn].waiting.unlink()
+    world.options["public_url"] = None  # so it polls, and hears again all that 0.1.0 has heard
     await go_on(world, played)
 
     as_it_was_left.restore()
-    world.options |= new_home("restored")
+    world.options |= SETTINGS | new_home("restored")
     for command in (["restore", backup], ["resume"]):
         code, output = await world.cli(*command)
         assert code == 0, output
