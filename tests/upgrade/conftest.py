@@ -1,5 +1,6 @@
 import pytest
 
+from tests.services import remove_sandboxes
 from tests.upgrade.first_release import FirstRelease
 
 
@@ -17,4 +18,6 @@ def new_home(request, tmp_path):
         url = None if is_sqlite else request.getfixturevalue("postgres").new_database()
         return {"home": tmp_path / name, "database_url": url}
 
-    return options
+    yield options
+    for home in tmp_path.iterdir():
+        remove_sandboxes(home)  # those of a killed 0.1.0, if the test failed before the upgrade
