@@ -286,7 +286,7 @@ class MidTurn(Case):
     async def leave(self):
         await self.begin()
         home = self.world.options["home"]
-        self.waiting = await until(lambda: next(home.glob("sandboxes/*/sandboxes/*/**/waiting"), None), 120)
+        self.waiting = await until(lambda: next(home.glob("sandboxes/*/sandboxes/*/workspace/*/waiting"), None), 120)
         query = "SELECT id FROM checkpoints JOIN sessions ON id = session_id WHERE name = :name"
         await self.has_stored(query, name=self.name)
         await self.shown("**Working**")
