@@ -141,7 +141,8 @@ class Repo(Remote, Protocol):
 
     async def pull(self, number: int) -> PullRequest: ...
 
-    async def open_pull_of(self, branch: str) -> PullRequest | None: ...
+    async def pull_of(self, branch: str) -> PullRequest | None:
+        """Its open pull request, or else its latest."""
 
     async def create_pull(self, branch: str, base: str, title: str, body: str) -> PullRequest:
         """As a draft, where there are drafts."""

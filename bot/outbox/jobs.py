@@ -96,7 +96,7 @@ def put(connection: Connection, key: str, job: Job, delay: float = 0) -> None:
     new = insert.excluded
     is_due_sooner = (j.due_at < new.due_at) & (j.lease_until < new.changed_at)
     due_at = case((is_due_sooner, j.due_at), else_=new.due_at)
-    changes = {"payload": new.payload, "revision": j.revision + 1, "due_at": due_at, "updated_at": new.updated_at}
+    changes = {"payload": new.payload, "revision": j.revision + 1, "due_at": due_at, "changed_at": new.changed_at}
     connection.execute(insert.on_conflict_do_update(index_elements=["key"], set_=changes))
 
 
@@ -280,9 +280,9 @@ class Jobs:
     async def _follow_the_clock(self) -> None:
         """When the clock is set back, a job keeps the delay that it was given."""
         now = self._clock()
-        is_from_the_future = j.due_at.is_not(None) & (j.updated_at > now + CLOCK_SKEW)
+        is_from_the_future = j.due_at.is_not(None) & (j.changed_at > now + CLOCK_SKEW)
         if await self._database.read(lambda c: c.scalar(select(j.key).where(is_from_the_future).limit(1))):
-            shift = update(jobs).where(is_from_the_future).values(due_at=j.due_at - j.updated_at + now, updated_at=now)
+            shift = update(jobs).where(is_from_the_future).values(due_at=j.due_at - j.changed_at + now, changed_at=now)
             await self._database.write(lambda c: c.execute(shift))
 
     async def _count(self) -> None:

@@ -36,7 +36,7 @@ class Facts:
     login: str  # Cowhand's own
     asked_at: float  # when this look was asked for
     pull: PullRequest | None = None  # the one that the session knows
-    of_branch: PullRequest | None = None  # the open one, which may be somebody else's
+    of_branch: PullRequest | None = None  # the open one, or else the latest. It may be somebody else's.
     branch_tip: str | None = None
     base_tip: str | None = None
     results: Sequence[CheckResult] = ()
@@ -146,11 +146,23 @@ def _record(state: State, pull: e.Pull, look_again: float | None = None) -> Deci
 
 def _write(state: State, facts: Facts, known: e.Pull | None, wanted: WantedPull) -> Decision:
     existing = facts.of_branch
+    if existing and existing.state in ("closed", "merged"):
+        if _ended_before_it_was_logged(state, facts, existing, known):
+            ended = e.PullChanged(pull=describe(facts.repository, existing, own=True))
+            return Decision([ended, e.PullWritten(repository=facts.repository, wanted=wanted.position)])
+        existing = None
     if existing and existing.author.login != facts.login:  # its title and description stay its author's
         theirs = describe(facts.repository, existing, own=False, known=known)
         written = e.PullWritten(repository=facts.repository, wanted=wanted.position)
         return Decision([*_changed(state, theirs), written], look_again=0)
     return Decision(_changed(state, known), WritePull(wanted, existing.number if existing else None))
+
+
+def _ended_before_it_was_logged(state: State, facts: Facts, found: PullRequest, known: e.Pull | None) -> bool:
+    """An earlier attempt opened it, and lost the forge's reply."""
+    push = state.pushes.get(facts.repository)
+    is_unknown = known is None or known.number < found.number
+    return is_unknown and found.author.login == facts.login and push is not None and push.commit == found.head
 
 
 def _judge_checks(state: State, facts: Facts, pull: e.Pull) -> list[tuple[e.Check, CheckResult | None]]:

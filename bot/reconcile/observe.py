@@ -18,7 +18,7 @@ async def observe(facts: Facts, session: Session, repo: Repo, people: People, lo
     """Fills `facts` in, and returns them."""
     state, name = session.state, facts.repository
     if name in state.wanted_pulls:
-        facts.of_branch = await repo.open_pull_of(state.grant.branch)
+        facts.of_branch = await repo.pull_of(state.grant.branch)
     if name not in state.pulls:
         return facts
     facts.pull = pull = await repo.pull(state.pulls[name].number)

@@ -53,3 +53,19 @@ async def test_a_review_reaches_its_session_though_the_pull_request_is_logged_af
 
     await until(lambda: any("Mind the docs." in request.text for request in world.model.requests))
     assert (await world.session(2)).id == (await world.session(issue)).id
+
+
+async def test_a_pull_request_that_is_closed_before_it_is_logged_is_not_opened_again(world):
+    world.script(*MAIN_JOB)
+    lose_the_reply(world, "/pulls$", retry="GET .*/pulls$")
+    issue = await world.maintainer.open_issue("Wrong", labels=["cowhand"])
+    await until(lambda: world.repo.pulls)
+
+    await world.maintainer.patch("pulls/2", state="closed")
+    await tried_every_delivery(world)
+    world.github.fault = None
+    await world.advance(30)
+
+    await world.rested(issue)
+    assert len(world.repo.pulls) == 1
+    await world.shown(issue, "**Stopped**: maintainer closed")

@@ -19,10 +19,11 @@ class PullVerbs(RepoApi):
     async def pull(self, number: int) -> PullRequest:
         return pull_request_of(await self.get(f"pulls/{number}"))
 
-    async def open_pull_of(self, branch: str) -> PullRequest | None:
+    async def pull_of(self, branch: str) -> PullRequest | None:
         owner = (await self.name()).partition("/")[0]
-        listed = await self.get("pulls", head=f"{owner}:{branch}", state="open")
-        return await self.pull(listed[0]["number"]) if listed else None
+        listed = await self.get("pulls", head=f"{owner}:{branch}", state="all")
+        best = max(listed, key=lambda each: (each["state"] == "open", each["number"]), default=None)
+        return await self.pull(best["number"]) if best else None
 
     async def create_pull(self, branch: str, base: str, title: str, body: str) -> PullRequest:
         fields = {"head": branch, "base": base, "title": title, "body": body}
