@@ -3,8 +3,8 @@
 import asyncio
 import re
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,14 +13,17 @@ from urllib.request import getproxies_environment, proxy_bypass_environment  # t
 import aiohttp
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from sqlalchemy import select
 from sqlalchemy.exc import SQLAlchemyError
 from yarl import URL
 
 from cowhand.config.settings import Settings
 from cowhand.errors import Layer, Misconfigured
+from cowhand.store import facts
 from cowhand.store.database import Database
 from cowhand.telemetry import record_error
+
+HEALTH_SECONDS = 4
+_health_checks: list[Callable[[], str | None]] = []
 
 
 @asynccontextmanager
@@ -110,19 +113,44 @@ async def every(
         try:
             await work()
         except Exception as error:
-            record_error("queue" if isinstance(error, SQLAlchemyError) else layer, error)
+            with suppress(OSError):  # the log may be on a full disk
+                record_error(layer, error)
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await sooner.wait()
 
 
+@contextmanager
+def health_check(check: Callable[[], str | None]) -> Iterator[None]:
+    """While `check` returns a complaint, this process is not healthy."""
+    _health_checks.append(check)
+    try:
+        yield
+    finally:
+        _health_checks.remove(check)
+
+
 def health_route(database: Database) -> web.RouteDef:
-    async def health(_: web.Request) -> web.Response:
+    probe: asyncio.Task[bool] | None = None  # shared, so that a database that hangs ties up only one
+
+    async def can_write() -> bool:
         try:
-            await database.read(lambda connection: connection.scalar(select(1)))
+            await database.write(lambda connection: facts.put(connection, "health", str(database.clock())))
         except SQLAlchemyError:
-            return web.Response(status=503, text="The database does not answer.\n")
-        return web.Response(text="ok\n")
+            return False
+        return True
+
+    async def health(_: web.Request) -> web.Response:
+        nonlocal probe
+        complaints = [complaint for check in _health_checks if (complaint := check())]
+        if probe is None or probe.done():
+            probe = asyncio.create_task(can_write())
+        answered, _unanswered = await asyncio.wait([probe], timeout=HEALTH_SECONDS)
+        if not answered:
+            complaints.append("The database does not answer.")
+        elif not answered.pop().result():
+            complaints.append("The database cannot be written to.")
+        return web.Response(status=503 if complaints else 200, text="\n".join(complaints or ["ok"]) + "\n")
 
     return web.get("/healthz", health)
 

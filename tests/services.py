@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -18,7 +19,7 @@ import docker
 import psycopg
 import pytest
 
-from worker.sandbox.providers import bubblewrap
+from worker.sandbox.providers.bubblewrap import directories
 
 TEST_IMAGE = "cowhand-test-base"
 
@@ -61,7 +62,21 @@ def need_sandbox(provider):
 def remove_sandboxes(home):
     """Bubblewrap's, which outlive the process that started them."""
     for directory in Path(home).glob("sandboxes/*/sandboxes/*"):
-        bubblewrap.remove(directory)
+        directories.remove(directory)
+
+
+@contextmanager
+def small_disk(directory, megabytes):
+    """A file system of its own at `directory`, which a test may fill."""
+    directory.mkdir(parents=True, exist_ok=True)
+    mount = ["mount", "-t", "tmpfs", "-o", f"size={megabytes}m,mode=700", "tmpfs", directory]
+    if subprocess.run(mount, capture_output=True).returncode:
+        missing("The right to mount a file system")
+    try:
+        yield directory
+    finally:
+        remove_sandboxes(directory)
+        subprocess.run(["umount", "--lazy", directory], check=True)
 
 
 class Server:
@@ -122,6 +137,19 @@ class Postgres(Server):
 
     def probe(self):
         psycopg.connect(self.url("postgres")).close()
+
+    @contextmanager
+    def frozen(self):
+        """It keeps its connections, and answers on none. Each connection has a process in a session of its own."""
+        self.process.send_signal(signal.SIGSTOP)
+        children = Path(f"/proc/{self.process.pid}/task/{self.process.pid}/children").read_text().split()
+        try:
+            for child in children:
+                os.kill(int(child), signal.SIGSTOP)
+            yield
+        finally:
+            for pid in (*children, self.process.pid):
+                os.kill(int(pid), signal.SIGCONT)
 
     def new_database(self):
         name = f"test_{secrets.token_hex(4)}"

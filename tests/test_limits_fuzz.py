@@ -24,7 +24,7 @@ from cowhand.config.file import MAX_BYTES, MAX_DEPTH, MAX_VALUES, parse_config
 from cowhand.config.repository import ConfigError
 from tests.sandbox.test_wire import FIRST_CALL, RESULT, fake_resident, frame, reply
 from tests.test_context import PROMPT, Simulation
-from worker.sandbox.inside.resident import DATA, HEADER, MAX_FRAME, OPEN
+from worker.sandbox.inside.resident.wire import DATA, HEADER, MAX_FRAME, OPEN
 from worker.sandbox.provider import SandboxError
 
 MEMORY = 2**30

@@ -2,12 +2,14 @@
 
 import secrets
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+from functools import partial
 
 from cowhand.config.settings import Settings
 from cowhand.errors import Failure, Misconfigured
-from cowhand.service import every, running
+from cowhand.service import every, health_check, running
 from cowhand.store import facts
+from cowhand.store.closed_work import drop_checkpoints
 from cowhand.store.database import Database
 from cowhand.store.log import SHARED_POOL, Log
 from cowhand.store.money import price_of
@@ -18,6 +20,7 @@ from worker.models.model import Model
 from worker.run.wake import Worker
 from worker.runtime import Runtime
 from worker.sandbox.fleet import Fleet
+from worker.sandbox.home_disk import Ballast, complaint
 from worker.sandbox.provider import Provider, SandboxError
 from worker.sandbox.providers.bubblewrap import BubblewrapProvider
 from worker.sandbox.providers.docker import DockerProvider
@@ -26,7 +29,7 @@ from worker.sandbox.providers.docker import DockerProvider
 async def first_working_provider(settings: Settings, deployment: str, chosen: str | None) -> Provider:
     candidates: list[Provider] = [
         DockerProvider(deployment),
-        BubblewrapProvider(deployment, settings.home / "sandboxes"),
+        BubblewrapProvider(deployment, settings.home / "sandboxes", settings.private_paths),
     ]
     problems = []
     for provider in [each for each in candidates if chosen in (None, each.name)]:
@@ -65,7 +68,13 @@ async def open_worker(
         gateway = Gateway(gateway_urls)
         await stack.enter_async_context(gateway.http)
         worker = Worker(Runtime(settings, log, Model(client), gateway, fleet), pool)
-        reaping = every(min(30, settings.sandbox_idle_seconds), fleet.reap, "sandbox")
-        await stack.enter_async_context(running(reaping))
+        stack.enter_context(health_check(partial(complaint, settings)))
+        ballast = stack.enter_context(closing(Ballast(settings)))
+        chores = running(
+            every(0.25, ballast.adjust, "sandbox"),
+            every(min(1, settings.sandbox_idle_seconds), fleet.tend, "sandbox"),
+            every(min(60, settings.sandbox_idle_seconds), partial(drop_checkpoints, log.database), "queue"),
+        )
+        await stack.enter_async_context(chores)
         await stack.enter_async_context(worker.working())
         yield worker

@@ -20,10 +20,14 @@ from worker.app import first_working_provider
 from worker.remote.line import Line, dial, socket_stream, splice
 from worker.sandbox.egress.proxy import EgressProxy, Policy
 from worker.sandbox.fleet import limits, prune_snapshots
-from worker.sandbox.provider import Provider, SandboxError, SandboxGone
+from worker.sandbox.link import Link
+from worker.sandbox.provider import NoRoom, Provider, Resources, SandboxError, SandboxGone
+from worker.sandbox.reaping import Bounds, Standing, to_remove
 
 IDLE_LINES = 4  # for each URL; behind a load balancer they spread over the bots
 LONGEST_PAUSE = 5
+RECONNECT_SECONDS = 60  # for a worker to come back to a sandbox in the middle of a turn
+KEPT_SECONDS = 30 * 86400
 
 
 class RemoteHand:
@@ -32,6 +36,7 @@ class RemoteHand:
         self._calls: set[asyncio.Task[None]] = set()
         self._connected: Counter[str] = Counter()
         self._last_used: dict[str, float] = {}
+        self._kept = 0
 
     async def serve(self, urls: list[str], key: str, on_ready: Callable[[], None]) -> None:
         reaping = every(min(30, self.settings.sandbox_idle_seconds), self._reap, "sandbox")
@@ -82,7 +87,7 @@ class RemoteHand:
                 resources = replace(
                     limits(self.settings), image=self.settings.sandbox_image or image, snapshot=snapshot
                 )
-                work: Any = provider.provision(resources)
+                work: Any = self._provision(resources)
             case {"operation": "destroy", "handle": str(handle)}:
                 work = provider.destroy(handle)
             case {"operation": "save_snapshot", "handle": str(handle), "key": str(key)}:
@@ -112,16 +117,36 @@ class RemoteHand:
         async with running(EgressProxy(lambda: policy, line.send_str).serve(far)):
             await splice(line, stream)
 
-    async def _reap(self) -> None:
+    async def _provision(self, resources: Resources) -> str:
+        if self._kept >= self.settings.idle_sandboxes:
+            raise SandboxError("This hand is keeping too many sandboxes for work that no checkpoint can hold.")
+        try:
+            return await self.provider.provision(resources)
+        except NoRoom:
+            await self._reap(needs_room=True)
+            return await self.provider.provision(resources)
+
+    async def _reap(self, needs_room: bool = False) -> None:
         existing = await self.provider.sandboxes()
         self._last_used = {handle: self._last_used.get(handle, time.time()) for handle in existing}
-        for handle in existing:
-            if (
-                handle not in self._connected
-                and time.time() - self._last_used[handle] > self.settings.sandbox_idle_seconds
-            ):
-                await self.provider.destroy(handle)
-        await prune_snapshots(self.provider, self.settings)
+        standings = [await self._standing(handle, since) for handle, since in list(self._last_used.items())]
+        self._kept = sum(1 for each in standings if each.use == "kept")
+        bounds = Bounds(self.settings.sandbox_idle_seconds, 0 if needs_room else self.settings.idle_sandboxes, 0)
+        for standing in to_remove(standings, time.time(), bounds):
+            if standing.handle not in self._connected:
+                await self.provider.destroy(standing.handle)
+        await prune_snapshots(self.provider, self.settings, needs_room)
+
+    async def _standing(self, handle: str, since: float) -> Standing:
+        """A hand has no database, so it asks the sandbox. It never hears that work was closed, so it waits a month."""
+        if handle in self._connected or time.time() - since < min(
+            RECONNECT_SECONDS, self.settings.sandbox_idle_seconds
+        ):
+            return Standing(handle, "running", since)
+        with suppress(SandboxError):
+            if time.time() - since < KEPT_SECONDS and await Link.is_needed(await self.provider.connect(handle)):
+                return Standing(handle, "kept", since)
+        return Standing(handle, "idle", since)
 
 
 async def _keep_reading(line: Line) -> None:

@@ -46,12 +46,19 @@ async def restore(file: Path) -> None:
 @asynchronous
 async def purge(session: str) -> None:
     """Erase a session. Its branch, pull request and comments stay on GitHub."""
+    from sqlalchemy.exc import DBAPIError
+
     from cowhand.store.erasing import erase
+    from cowhand.store.space import reclaim_space
 
     async with open_log() as log:
         found = await find_session(log, session)
         count = await log.database.write(lambda connection: erase(connection, found.id))
-    click.echo(f"Erased {count} session{'s' * (count != 1)}.")
+        click.echo("Erased 1 session." if count == 1 else f"Erased {count} sessions.")
+        try:
+            await reclaim_space(log.database, may_pause=True)
+        except DBAPIError as error:
+            click.echo(f"The database will reuse the space, but could not give it back: {error.orig}", err=True)
 
 
 @click.command()

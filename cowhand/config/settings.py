@@ -1,5 +1,6 @@
 """The operator's settings, from COWHAND_* variables. docs/settings.md describes each."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
@@ -11,6 +12,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from cowhand.errors import Misconfigured
 
 APP_FILE, KEY_FILE, MODEL_FILE = "app.env", "app.pem", "model.env"
+CREDENTIAL_PATHS = ("DOCKER_CERT_PATH", "GOOGLE_APPLICATION_CREDENTIALS", "AWS_SHARED_CREDENTIALS_FILE")
 
 
 def _split(value: object) -> object:
@@ -97,6 +99,8 @@ class Settings(BaseSettings):
     sandbox_env: dict[str, str] = {}
     conda_channel: str = "conda-forge"
     tool_cache: Path | None = None
+    idle_sandboxes: PositiveInt = 16
+    free_disk_mb: int = Field(1000, ge=0)
     waiting_sandboxes: int = Field(4, ge=0)
     snapshots: PositiveInt = 50
     checkpoint_mb: PositiveInt = 50
@@ -113,6 +117,16 @@ class Settings(BaseSettings):
     @property
     def vault_key(self) -> Path:
         return (self.vault_key_file or self.home / "vault.key").expanduser()
+
+    @property
+    def private_paths(self) -> list[Path]:
+        """What no sandbox may see, wherever the operator has put it."""
+        paths = [self.home, self.vault_key, self.private_key_file]
+        paths += [Path(os.environ[name]) for name in CREDENTIAL_PATHS if os.environ.get(name)]
+        if self.database.startswith("sqlite:///"):
+            file = self.database.removeprefix("sqlite:///")
+            paths += [Path(file + suffix) for suffix in ("", "-wal", "-shm")]
+        return [path.expanduser() for path in paths if path]
 
     @property
     def api_url(self) -> str:

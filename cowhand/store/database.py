@@ -23,6 +23,7 @@ from cowhand.store.migrations import migrate
 T = TypeVar("T")
 Work = Callable[[Connection], T]
 CONNECTIONS = 8
+LONGEST_JOURNAL = 4 * 2**20  # to which SQLite's shrinks again after a large transaction
 PATIENCE_SECONDS = 5  # enough for a restart, and within the ten that GitHub waits for an answer
 
 
@@ -154,7 +155,10 @@ def upsert_for(dialect: str, table: Table) -> postgresql.Insert | sqlite.Insert:
     reraise=True,
 )
 def _prepare_sqlite(connection: sqlite3.Connection, _: object) -> None:
+    if connection.execute("PRAGMA page_count").fetchone() == (0,):  # only a new file can be given this
+        connection.execute("PRAGMA auto_vacuum=INCREMENTAL")
     connection.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=FAST")
+    connection.execute(f"PRAGMA journal_size_limit={LONGEST_JOURNAL}")
 
 
 def _engine(address: str, clock: Clock) -> Engine:

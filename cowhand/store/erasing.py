@@ -7,8 +7,13 @@ from sqlalchemy import Connection, delete, select
 
 from cowhand.errors import Misconfigured
 from cowhand.store import schema
+from cowhand.store.checkpoints import discard
 from cowhand.store.database import Database
 from cowhand.store.schema import jobs, sessions, watches
+from cowhand.store.space import reclaim_space
+
+# A sandbox's row is how the reaper learns that it is no longer wanted.
+OUTLIVE_A_SESSION = (schema.charges, schema.sandboxes)
 
 
 def erase(connection: Connection, session_id: str) -> int:
@@ -20,8 +25,9 @@ def erase(connection: Connection, session_id: str) -> int:
         raise Misconfigured(f"Session {session_id} is running or waiting to. Stop it first.")
     children = connection.scalars(select(sessions.c.id).filter_by(parent=session_id)).all()
     erased = 1 + sum(erase(connection, child) for child in children)
+    discard(connection, schema.checkpoints.c.session_id == session_id)
     for table in schema.metadata.sorted_tables:
-        if "session_id" in table.c and table is not schema.charges:
+        if "session_id" in table.c and table not in OUTLIVE_A_SESSION:
             connection.execute(delete(table).filter_by(session_id=session_id))
     connection.execute(delete(jobs).where(jobs.c.key.startswith(f"{session_id}/")))
     connection.execute(delete(sessions).filter_by(id=session_id))
@@ -39,3 +45,4 @@ async def erase_expired(database: Database, days: float) -> None:
     for session_id in await database.read(lambda connection: connection.scalars(old).all()):
         with suppress(Misconfigured):
             await database.write(partial(erase, session_id=session_id))
+    await reclaim_space(database)

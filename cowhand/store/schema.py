@@ -1,6 +1,6 @@
 """The tables. A change here needs a migration in migrations/versions. Times are seconds since 1970."""
 
-from sqlalchemy import Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text, text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text, text
 
 metadata = MetaData()
 
@@ -112,6 +112,7 @@ sandboxes = Table(
     Column("session_id", Text),  # null: a waiting copy
     Column("epoch", Integer, nullable=False),
     Column("created_at", Double, nullable=False),
+    Column("is_kept", Boolean),  # it holds work that no checkpoint has
 )
 
 workers = Table(
@@ -144,7 +145,21 @@ checkpoints = Table(
     Column("position", Integer, primary_key=True),
     Column("covers", Integer, nullable=False),  # the last position at which the files were still the same
     Column("size", Integer, nullable=False),
+    # An id in `bundles`, or empty once dropped. At position 0, the commits that a child hands back, themselves.
     Column("bundle", LargeBinary, nullable=False),
+    Column("is_pushed", Boolean),  # all that it holds is on the remote too; null: not known
+    _only_where("checkpoints_by_bundle", "bundle", "position > 0"),
+    _only_where("checkpoints_stored", "session_id size", "size > 0"),
+)
+
+bundles = Table(
+    "bundles",
+    metadata,
+    Column("id", LargeBinary, primary_key=True),
+    Column("below", LargeBinary, index=True),  # the one that it builds on
+    Column("commit", Text),  # if others can build on it
+    Column("total", BigInteger, nullable=False),  # bytes, with all that is below it
+    Column("data", LargeBinary, nullable=False),
 )
 
 # Running totals that caps are checked against.

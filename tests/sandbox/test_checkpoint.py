@@ -1,10 +1,11 @@
 import asyncio
+from pathlib import Path
 
 import pytest
 
 from tests.sandbox.conftest import sh
 from tests.services import missing
-from worker.sandbox.checkpoint import ATTEMPTS, CheckpointTooLarge, RestoreIncomplete, capture, restore
+from worker.sandbox.checkpoint import ATTEMPTS, CheckpointTooLarge, capture, restore
 from worker.sandbox.provider import SandboxError
 
 REPO = "/workspace/repo"
@@ -22,7 +23,7 @@ find . -name .git -prune -o -type f -printf '%p %m ' -exec cksum {} ';' -o -type
 for git in $(find . -name .git -prune | sort); do (
     cd $(dirname $git); pwd
     git status --porcelain=v2 --branch -uall | grep -v branch.ab; git ls-files --stage; git stash list
-    git for-each-ref refs/heads; git log --format=%H --branches; git fsck --no-dangling 2>/dev/null
+    git for-each-ref refs/heads refs/cowhand; git log --format=%H --branches; git fsck --no-dangling 2>/dev/null
     cat $(git rev-parse --git-dir)/MERGE_{HEAD,MSG} 2>/dev/null || true
 ) done
 """
@@ -53,6 +54,9 @@ WORK = {
         git branch -qD trunk; git branch trunk/x
         echo 1 > b; git stash -q; echo 2 > u; git stash push -qum second
     """,
+    "a held commit that the branch has left": """
+        echo held > a; git commit -qam held; git update-ref refs/cowhand/held/acme HEAD; git reset -q --hard HEAD^
+    """,
     "unborn branch": "git checkout -q --orphan fresh; echo x > n",
     "nested repositories": """
         git init -q blank; echo x > blank/x
@@ -70,12 +74,12 @@ WORK = {
 
 @pytest.fixture
 async def repo(link):
-    await sh(link, UPSTREAM)
+    await sh(link, f"rm -rf /tmp/.cowhand-*\n{UPSTREAM}")
     return link
 
 
-async def take(link, unless=None, limit=50_000):
-    return await capture(link, REPO, "trunk", unless=unless, limit=limit)
+async def take(link, unless=None, limit=2_000_000, on=None):
+    return await capture(link, REPO, "trunk", unless=unless, limit=limit, layer=on and on.report.commit)
 
 
 async def clone_afresh(link):
@@ -88,9 +92,9 @@ async def round_trip(link, work):
     checkpoint = await take(link)
     before = await sh(link, DESCRIBE, cwd=REPO)
     await clone_afresh(link)
-    await restore(link, REPO, checkpoint.bundle)
+    await restore(link, REPO, [checkpoint.bundle])
     assert await sh(link, DESCRIBE, cwd=REPO) == before
-    assert checkpoint.left_out == ()
+    assert checkpoint.report.left_out == []
 
 
 @pytest.mark.parametrize("work", WORK)
@@ -124,20 +128,21 @@ async def test_unpushed_lfs_content_is_kept(repo):
 
 async def test_ignored_files_stay_out_and_what_setup_left_is_reconciled(repo):
     await sh(repo, "echo x > old.log; git update-index --assume-unchanged a; echo hidden > a", cwd=REPO)
+    await sh(repo, "git update-index --skip-worktree b big; echo skipped > b; rm big", cwd=REPO)
     checkpoint = await take(repo)
     await clone_afresh(repo)
     await sh(repo, "touch setup.log deleted-by-the-agent", cwd=REPO)
-    await restore(repo, REPO, checkpoint.bundle)
-    assert await sh(repo, "echo *; cat a", cwd=REPO) == "a b big docs setup.log src\nhidden\n"
+    await restore(repo, REPO, [checkpoint.bundle])
+    assert await sh(repo, "echo *; cat a b", cwd=REPO) == "a b big docs setup.log src\nhidden\nskipped\n"
 
 
 async def test_every_change_and_nothing_else_makes_a_new_checkpoint(repo):
     checkpoint = await take(repo)
     for change in ("echo 111 > a", "echo 222 > a", "git add a", "git commit -qm x", "git switch -qc other"):
         await sh(repo, "git status; echo noise >> ignored.log", cwd=REPO)
-        assert await take(repo, unless=checkpoint.fingerprint) is None
+        assert await take(repo, unless=checkpoint.report.fingerprint) is None
         await sh(repo, change, cwd=REPO)
-        checkpoint = await take(repo, unless=checkpoint.fingerprint)
+        checkpoint = await take(repo, unless=checkpoint.report.fingerprint)
         assert checkpoint, change
 
 
@@ -158,30 +163,132 @@ async def test_capturing_beside_a_busy_agent_disturbs_neither(repo):
     for _ in range(4):
         checkpoint, _ = await asyncio.gather(take(repo), sh(repo, busy, cwd=REPO))
     await clone_afresh(repo)
-    await restore(repo, REPO, checkpoint.bundle)
+    await restore(repo, REPO, [checkpoint.bundle])
     assert await sh(repo, "git fsck --no-dangling; cat a", cwd=REPO) == "one\n"
 
 
-@pytest.mark.parametrize("size", [80_000, 2_000_000])
-async def test_too_much_work_names_the_largest_files(repo, size):
-    work = "head -c 9000 /dev/urandom > committed; git add -A; git commit -qm x; git rm -q committed"
-    await sh(repo, f"{work}; head -c {size} /dev/urandom > dump", cwd=REPO)
-    with pytest.raises(CheckpointTooLarge, match=rf"dump \({size:,} bytes\), committed \(9,000") as caught:
+def noise(name, size):
+    return f"head -c {size} /dev/urandom > {name}\n"
+
+
+SMALL_WORK = "echo committed > a; git commit -qam small; echo edit > b; echo new > src/new.py\n"
+OVERSIZED = {
+    "an untracked file": ("truncate -s 15G dump", ["dump (15,360 MB)"], False),
+    "middling untracked files": (
+        "mkdir -p out/data; for i in $(seq 10); do truncate -s 50000$i out/data/$i; done",
+        ["7 files in out/data/ such as 10"],
+        False,
+    ),
+    "a crowd beside the work": (
+        "mkdir -p src/made/{1..11}; for i in {1..11}; do (cd src/made/$i; touch {0..1000}.py); done",
+        ["11,011 files in src/made/ such as 1/0.py"],
+        False,
+    ),
+    "a changed file": (noise("big", "3M"), ["big (3 MB)"], True),
+    "a staged file": (noise("dump", "3M") + "git add dump", ["dump (3 MB)"], True),
+    "a file that is only in the index": (noise("dump", "3M") + "git add dump; rm dump", ["dump (3 MB)"], True),
+    "a file in a nested repository": ("git init -q inner; truncate -s 3M inner/dump", ["inner/dump (3 MB)"], False),
+    "a nested repository's commits": (
+        "git init -q inner; cd inner\n" + noise("dump", "3M") + "git add dump; git commit -qm dump",
+        ["inner (3 MB)"],
+        True,
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", ["bubblewrap"], indirect=True)
+@pytest.mark.parametrize("what", OVERSIZED)
+async def test_what_does_not_fit_is_named_and_the_rest_is_kept(repo, what):
+    work, left_out, lacks_work = OVERSIZED[what]
+    await sh(repo, SMALL_WORK + work, cwd=REPO)
+    checkpoint = await take(repo)
+    assert (checkpoint.report.left_out, checkpoint.report.lacks_work) == (left_out, lacks_work)
+    assert await take(repo, unless=checkpoint.report.fingerprint) is None
+
+    await clone_afresh(repo)
+    assert (await restore(repo, REPO, [checkpoint.bundle])).left_out == left_out
+    look = "git log -1 --format=%s; cat b src/new.py; git diff HEAD --name-only"
+    assert await sh(repo, look, cwd=REPO) == "small\nedit\nnew\nb\n"
+
+
+async def test_commits_that_do_not_fit_are_named_until_they_are_pushed(repo):
+    await sh(repo, noise("dump", "3M") + "git add dump; git commit -qm dump; echo edit > b", cwd=REPO)
+    with pytest.raises(CheckpointTooLarge, match=r"dump \(3 MB\)") as caught:
         await take(repo)
     assert await take(repo, unless=caught.value.fingerprint) is None
+
+    await sh(repo, "git push -q origin HEAD:refs/heads/work", cwd=REPO)
+    checkpoint = await take(repo, unless=caught.value.fingerprint)
+    await clone_afresh(repo)
+    await restore(repo, REPO, [checkpoint.bundle])
+    assert await sh(repo, "git log -1 --format=%s; cat b", cwd=REPO) == "dump\nedit\n"
+
+
+async def test_a_checkpoint_knows_what_is_pushed(repo):
+    for work, has_changes, is_pushed in [
+        ("true", False, True),
+        ("echo edit > a", True, False),
+        ("git commit -qam edit", True, False),
+        ("git push -q origin HEAD:refs/heads/work", False, True),
+        ("echo more > a; git stash -q", False, False),
+    ]:
+        await sh(repo, work, cwd=REPO)
+        report = (await take(repo)).report
+        assert (report.has_changes, report.is_pushed) == (has_changes, is_pushed), work
+
+
+async def test_what_a_layer_holds_is_not_sent_again(repo):
+    await sh(
+        repo, noise("data", "300K") + "mkdir many\n" + "".join(noise(f"many/{n}", "9K") for n in range(30)), cwd=REPO
+    )
+    first = await take(repo)
+    await sh(repo, "git add -A; git commit -qm data\n" + noise("more", "300K") + "git add more", cwd=REPO)
+    second = await take(repo, on=first)
+    assert len(second.bundle) < 320_000
+    for work in ("echo x >> more", "git commit -qa --amend -m other", "git mv many moved; echo y >> data"):
+        await sh(repo, work, cwd=REPO)
+        last = await take(repo, on=second)
+        assert last.report.is_on_layer and not last.report.commit and len(last.bundle) < 10_000, work
+
+    before = await sh(repo, DESCRIBE, cwd=REPO)
+    await clone_afresh(repo)
+    await sh(repo, "rm -r /tmp/.cowhand-*")
+    await restore(repo, REPO, [first.bundle, second.bundle, last.bundle])
+    assert await sh(repo, DESCRIBE, cwd=REPO) == before
+    assert len((await take(repo, on=second)).bundle) < 10_000
+
+
+async def test_a_checkpoint_stands_alone_once_its_layer_is_gone_from_the_sandbox(repo):
+    await sh(repo, noise("data", "300K"), cwd=REPO)
+    first = await take(repo)
+    await sh(repo, "rm -r /tmp/.cowhand-*; echo edit > a", cwd=REPO)
+    second = await take(repo, on=first)
+    assert not second.report.is_on_layer
+    await clone_afresh(repo)
+    await restore(repo, REPO, [second.bundle])
+    assert await sh(repo, "git status -s", cwd=REPO) == " M a\n?? data\n"
+
+
+async def test_a_checkpoint_of_the_first_release_is_restored(link):
+    await sh(link, "git init -q repo")
+    await restore(link, REPO, [(Path(__file__).parent / "checkpoint-0.1.0.bundle").read_bytes()])
+    look = "git log --format=%s; git status -sb; git stash list --format=%s; cat a inner/i; readlink link"
+    assert (await sh(link, look, cwd=REPO)).split("\n") == [
+        *("first", "## work", "MM a", "?? inner/", "?? link", "On work: aside", "unstaged", "nested", "a", ""),
+    ]
 
 
 async def test_an_unreadable_nested_repository_is_named(repo):
     await sh(repo, SUBMODULE + "echo 'gitdir: /nowhere' > lib/.git; echo edit > a", cwd=REPO)
-    assert (await take(repo)).left_out == (f"{REPO}/lib",)
+    assert (await take(repo)).report.left_out == ["lib (unreadable)"]
 
 
 async def test_a_submodule_that_cannot_be_fetched_is_named_and_the_rest_restored(repo):
     await sh(repo, SUBMODULE + "echo edit > lib/l; echo edit > a; rm -rf ../library", cwd=REPO)
     checkpoint = await take(repo)
     await clone_afresh(repo)
-    with pytest.raises(RestoreIncomplete, match=r"repo/lib, kept as .*bundle"):
-        await restore(repo, REPO, checkpoint.bundle)
+    (problem,) = (await restore(repo, REPO, [checkpoint.bundle])).problems
+    assert problem.startswith(f"{REPO}/lib, kept as {REPO}/.git/")
     assert await sh(repo, "cat a", cwd=REPO) == "edit\n"
 
 
@@ -189,13 +296,13 @@ async def test_an_empty_repository_has_checkpoints(link):
     await sh(link, "git init -q repo; echo x > repo/x")
     checkpoint = await take(link)
     await sh(link, "rm -rf repo; git init -q repo")
-    await restore(link, REPO, checkpoint.bundle)
+    await restore(link, REPO, [checkpoint.bundle])
     assert await sh(link, "git status -s", cwd=REPO) == "?? x\n"
 
 
 async def test_bad_input_is_explained(repo):
     with pytest.raises(SandboxError, match=r"Could not restore.*bundle"):
-        await restore(repo, REPO, b"not a bundle")
+        await restore(repo, REPO, [b"not a bundle"])
     await sh(repo, "rm -rf repo/.git; git init -q .")
     with pytest.raises(SandboxError, match="not a git repository"):
         await take(repo)

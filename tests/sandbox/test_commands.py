@@ -4,7 +4,9 @@ import time
 import pytest
 
 from tests.sandbox.conftest import new_id, sh, until
-from worker.sandbox.inside.resident import KEPT_RESULTS, MB
+from worker.sandbox import launch
+from worker.sandbox.inside.resident import MB
+from worker.sandbox.inside.resident.server import KEPT_RESULTS
 from worker.sandbox.link import CommandResult, OutcomeUnknown
 from worker.sandbox.provider import SandboxError
 
@@ -91,6 +93,33 @@ async def test_interrupts_reach_one_command_or_all(link):
     assert [result.interrupted for result in await asyncio.gather(*others)] == [True, True]
 
 
+async def test_an_interrupt_is_not_lost_while_a_dead_spare_shell_is_replaced(link):
+    at_that_instant = """
+import asyncio, os, signal
+from resident.commands import Commands
+from resident.limits import Limits
+
+async def main():
+    settings = dict(memory_mb=99, processes=99, disk_mb=99, free_disk_mb=0, writable=[])
+    commands = Commands(Limits(settings))
+    commands.make_spare("/", commands.environment)
+    spare = commands.spare.pid
+    running = asyncio.ensure_future(commands.run("id", "#" * 2**24 + "\\nsleep 20", "/", {}, 60))
+    await asyncio.sleep(0)
+    os.kill(spare, signal.SIGKILL)
+    os.waitid(os.P_PID, spare, os.WEXITED | os.WNOWAIT)
+    commands.reap()
+    commands.interrupt("id")
+    asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, commands.reap)
+    print((await running)[0]["interrupted"])
+
+asyncio.run(main())
+"""
+    for path in (launch.INSIDE / "resident").glob("*.py"):
+        await link.write_file(f"resident/{path.name}", path.read_bytes())
+    assert await sh(link, f"python3 - <<'END'{at_that_instant}END") == "True\n"
+
+
 DAEMONS = "sleep 99 & setsid sleep 99 & (setsid bash -c 'trap \"\" TERM; exec sleep 99' &)"
 
 
@@ -108,7 +137,7 @@ async def test_processes_that_were_left_behind_are_counted_and_ended(link):
 
 
 async def test_processes_are_counted_and_ended_without_the_residents_help(link):
-    link._is_first_version = True
+    link._version = 1
     await sh(link, DAEMONS, call_id=new_id())
     assert await link.count_processes() == 3
     await link.end_processes()

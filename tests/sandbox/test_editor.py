@@ -3,7 +3,7 @@ import os
 import pytest
 
 from tests.sandbox.conftest import new_id, sh
-from worker.sandbox.inside import resident
+from worker.sandbox.inside.resident import editor
 
 BOM = b"\xef\xbb\xbf"
 
@@ -14,7 +14,7 @@ def file(tmp_path):
 
 
 def edit(file, command, **arguments):
-    fields, text = resident.edit({"command": command, "path": file.name, **arguments}, str(file.parent))
+    fields, text = editor.edit({"command": command, "path": file.name, **arguments}, str(file.parent))
     return ("error: " if fields["is_error"] else "") + text.decode()
 
 
@@ -95,7 +95,7 @@ def test_viewing_a_directory_goes_two_levels_down(tmp_path):
 
 
 def test_big_binary_and_special_files(file):
-    file.write_bytes(b"x" * resident.MAX_EDITABLE + b"\n" + b"line\n" * 100_000)
+    file.write_bytes(b"x" * editor.MAX_EDITABLE + b"\n" + b"line\n" * 100_000)
     shown = edit(file, "view")
     assert len(shown) < 400_000 and "[line cut]\n     2\tline" in shown and "Use view_range" in shown
     assert edit(file, "view", view_range=[100_001, -1]) == "100001\tline"

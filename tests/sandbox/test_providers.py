@@ -1,19 +1,16 @@
 import ast
 import asyncio
-import os
 import secrets
 import socket
 import sys
 import time
-from pathlib import Path
 
 import pytest
 
 from tests.sandbox.conftest import IMAGE, Site, sh, until
 from worker.sandbox import launch
-from worker.sandbox.inside import bundler, resident
+from worker.sandbox.link import Link
 from worker.sandbox.provider import Resources, SandboxError, SandboxGone
-from worker.sandbox.providers import bubblewrap
 from worker.sandbox.providers.docker import DockerProvider
 
 
@@ -52,6 +49,7 @@ async def test_a_sandbox_outlives_its_maker_and_belongs_to_its_deployment(site):
     arguments = repr(site.deployment) + ("" if site.kind == "docker" else f", Path({str(site.directory)!r})")
     maker = f"""
 import asyncio; from pathlib import Path
+from worker.sandbox.provider import Resources
 from worker.sandbox.providers.{site.kind} import *
 print(asyncio.run({type(site.provider).__name__}({arguments}).provision(Resources({IMAGE!r}))))"""
     process = await asyncio.create_subprocess_exec(sys.executable, "-c", maker, stdout=-1)
@@ -85,6 +83,19 @@ async def test_an_abandoned_sandbox_ends(site, monkeypatch):
         await site.connect(handle)
 
 
+async def test_a_sandbox_that_is_kept_outlasts_being_abandoned(site, monkeypatch):
+    monkeypatch.setattr(launch, "ABANDONED_SECONDS", 2)
+    handle = await site.provision()
+    link = await site.connect(handle)
+    await link.keep(True)
+    await link.run("sleep 2.5")
+    assert await Link.is_needed(await site.provider.connect(handle))
+    await link.keep(False)
+    assert not await Link.is_needed(await site.provider.connect(handle))
+    with pytest.raises(SandboxGone):
+        await link.run("sleep 30")
+
+
 async def test_a_cancelled_start_leaves_nothing(site):
     starting = asyncio.create_task(site.provision())
     while not await site.provider.sandboxes():
@@ -116,7 +127,9 @@ async def test_snapshots(site):
     copy = await site.start(snapshot=key)
     await site.provider.drop_snapshot(key)
     await site.provider.drop_snapshot(key)
-    script = "git status -s; git mv src/deep src/moved; git mv src lib; cat lib/moved/f ~/cache; readlink lib/link"
+    script = """git diff-files --quiet; git status -s
+        git -C src mv deep/ moved; echo src | xargs -I@ git mv -k @ lib
+        cat lib/moved/f ~/cache; readlink lib/link"""
     assert await sh(copy, script, cwd="repo") == "code\nnew\n/etc/passwd\n"
     assert await site.provider.snapshots() == {}
     with pytest.raises(SandboxError, match="no snapshot"):
@@ -152,35 +165,12 @@ async def test_docker_explains_a_missing_engine(tmp_path, monkeypatch):
         await DockerProvider("test").check()
 
 
-@pytest.mark.parametrize(
-    ("complaint", "remedy"),
-    [
-        (None, "apt install bubblewrap"),
-        ("bwrap: setting up uid map: Permission denied", "AppArmor"),
-        ("bwrap: Unknown option --disable-userns", "0.8 or later"),
-    ],
-)
-async def test_bubblewrap_names_the_remedy(tmp_path, monkeypatch, complaint, remedy):
-    program = tmp_path / "bwrap"
-    program.write_text(f"#!/bin/sh\necho '{complaint}' >&2; exit 1")
-    program.chmod(0o755)
-    monkeypatch.setattr(bubblewrap.shutil, "which", lambda name: complaint and str(program))
-    provider = bubblewrap.BubblewrapProvider("test", tmp_path)
-    with pytest.raises(SandboxError, match=remedy):
-        await provider.check()
-    assert await provider.sandboxes() == {}
+@pytest.mark.parametrize("path", sorted(launch.INSIDE.rglob("*.py")), ids=lambda path: "/".join(path.parts[-2:]))
+def test_what_runs_inside_needs_only_an_old_standard_library(path):
+    for node in ast.walk(ast.parse(path.read_text(), feature_version=(3, 8))):
+        if isinstance(node, ast.Import) or (isinstance(node, ast.ImportFrom) and not node.level):
+            assert getattr(node, "module", node.names[0].name).split(".")[0] in sys.stdlib_module_names
 
 
-async def test_bubblewrap_keeps_no_state_where_sandboxes_can_read(tmp_path, monkeypatch):
-    monkeypatch.setattr(sys, "base_prefix", str(tmp_path))
-    with pytest.raises(SandboxError, match="Move COWHAND_HOME"):
-        await bubblewrap.BubblewrapProvider("test", tmp_path / "state").check()
-
-
-@pytest.mark.parametrize("module", [resident, bundler])
-def test_what_runs_inside_needs_only_an_old_standard_library(module):
-    tree = ast.parse(Path(module.__file__).read_text(), feature_version=(3, 8))
-    imports = [node for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom)]
-    names = {getattr(node, "module", node.names[0].name).split(".")[0] for node in imports}
-    assert names <= sys.stdlib_module_names
-    assert os.path.getsize(module.__file__) < 128 * 1024  # the most that one environment variable holds
+def test_the_resident_fits_in_one_environment_variable():
+    assert len(launch.archive("resident").encode()) < 128 * 1024

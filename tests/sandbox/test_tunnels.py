@@ -2,7 +2,8 @@ import asyncio
 import contextlib
 
 from tests.sandbox.conftest import sh
-from worker.sandbox.inside.resident import MAX_TUNNELS, MB
+from worker.sandbox.inside.resident import MB
+from worker.sandbox.inside.resident.wire import MAX_TUNNELS
 
 
 def python(script):

@@ -16,7 +16,8 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from worker.sandbox import link as link_module
-from worker.sandbox.inside.resident import CLOSE, CREDIT, DATA, END, HEADER, MAX_FRAME, MB, OPEN, WINDOW, Wire
+from worker.sandbox.inside.resident import MB
+from worker.sandbox.inside.resident.wire import CLOSE, CREDIT, DATA, END, HEADER, MAX_FRAME, OPEN, WINDOW, Wire
 from worker.sandbox.link import MAX_OPEN_TUNNELS, Link
 from worker.sandbox.provider import SandboxError, SandboxGone
 from worker.sandbox.providers.docker_stream import open_stream
@@ -146,7 +147,7 @@ async def test_a_flood_of_connections_is_capped_and_shares_the_event_loop():
 
 
 async def test_a_resident_that_sends_but_never_reads_is_dropped(monkeypatch):
-    monkeypatch.setattr("worker.sandbox.inside.resident.MAX_UNSENT", 10_000)
+    monkeypatch.setattr("worker.sandbox.inside.resident.wire.MAX_UNSENT", 10_000)
     async with fake_resident() as (_, call, writer, _):
         writer.transport.pause_reading()
         writer.write(frame(OPEN, 2, b"no such port") * 100_000)

@@ -7,7 +7,7 @@ import pytest
 from sqlalchemy import func, select, update
 
 from cowhand import events as e
-from cowhand.store.schema import checkpoints, sandboxes
+from cowhand.store.schema import bundles, checkpoints, sandboxes
 from cowhand.testing.model import bash, say
 from cowhand.testing.people import until
 from tests.world import FILES, commit
@@ -63,20 +63,14 @@ async def test_work_comes_back_in_a_new_sandbox_and_the_model_is_told_what_it_la
 async def test_a_checkpoint_that_cannot_be_restored_does_not_end_the_session_for_good(world):
     issue = await world.work(bash("touch precious"), say("Begun."), bash("ls"), say("It is gone."))
     await destroy_sandboxes(world)
-    await world.log.database.write(lambda c: c.execute(update(checkpoints).values(bundle=b"damaged")))
+    await world.log.database.write(lambda c: c.execute(update(bundles).values(data=b"damaged")))
 
     await world.tell(issue, "@cowhand go on")
 
     told = (await world.results(issue))[-1]
     assert "this call did not run" in told and "touch precious" in told and "unpushed work" in told
     assert (await world.session(issue)).state.stop_reason == "end_turn"
-
-
-async def test_work_over_the_checkpoint_limit_is_named_to_the_model_and_the_person(start):
-    world = await start(checkpoint_mb=1)
-    issue = await world.work(bash("head -c 3000000 /dev/urandom > large.bin"), say("Made."))
-
-    assert "large.bin" in await world.status(issue, "in no checkpoint")
+    await world.status(issue, "could not be restored")
 
 
 @both

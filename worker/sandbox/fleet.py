@@ -5,24 +5,34 @@ import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
-from sqlalchemy import Connection, delete, select, update
+from sqlalchemy import Connection, delete, func, select, update
 from sqlalchemy.exc import SQLAlchemyError
 
 from cowhand.config.settings import Settings
+from cowhand.errors import Park
 from cowhand.service import cancel
-from cowhand.session.state import State
 from cowhand.store.database import Database, upsert
 from cowhand.store.leases import Lease
-from cowhand.store.schema import sandboxes, sessions
-from cowhand.telemetry import record_error
+from cowhand.store.schema import sandboxes, sessions, workers
+from cowhand.telemetry import logger, record_error
+from worker.sandbox.home_disk import space_at_home
 from worker.sandbox.link import Link
-from worker.sandbox.provider import WORKSPACE, Provider, Resources, SandboxError
+from worker.sandbox.provider import WORKSPACE, NoRoom, Provider, Resources, SandboxError
+from worker.sandbox.reaping import Bounds, Standing, forget_if_unchanged, read_standings, to_remove
 
 Source = Literal["image", "snapshot", "waiting"]
 UNRECORDED_SECONDS = 30  # at least, between starting a sandbox and writing it down
 SNAPSHOT_SECONDS = 7 * 86400
+REAP_SECONDS = 30
+QUEUE_SECONDS = 120  # unless this worker sees room first
+DISK_IS_SHORT = "The disk that sandboxes use is nearly full, and this starts once there is room."
+TOO_MANY_KEPT = (
+    "Too many sandboxes are being kept for unpushed work that no checkpoint can hold. "
+    "This starts once some of that work is pushed, closed or purged."
+)
 
 
 def limits(settings: Settings) -> Resources:
@@ -32,24 +42,31 @@ def limits(settings: Settings) -> Resources:
         cpus=settings.sandbox_cpus,
         processes=settings.sandbox_processes,
         disk_mb=settings.sandbox_disk_mb,
+        free_disk_mb=settings.free_disk_mb,
     )
 
 
-async def prune_snapshots(provider: Provider, settings: Settings) -> None:
+async def prune_snapshots(provider: Provider, settings: Settings, needs_room: bool = False) -> None:
     newest_first = sorted((await provider.snapshots()).items(), key=lambda pair: -pair[1])
+    most = min(settings.snapshots, len(newest_first) - 1) if needs_room else settings.snapshots
     for rank, (key, made) in enumerate(newest_first):
-        if rank >= settings.snapshots or time.time() - made > SNAPSHOT_SECONDS:
+        if rank >= most or time.time() - made > SNAPSHOT_SECONDS:
             with suppress(SandboxError):  # still in use
                 await provider.drop_snapshot(key)
 
 
 class Fleet:
     def __init__(self, provider: Provider, database: Database, settings: Settings) -> None:
-        self.provider, self.database, self.settings = provider, database, settings
+        self.provider = provider
+        self.database = database
+        self.settings = settings
         self._building: dict[str, asyncio.Event] = {}
         self._waiting: dict[str, str] = {}  # snapshot -> a started copy of it, the oldest first
         self._warming: set[str] = set()
         self._chores: set[asyncio.Task[None]] = set()
+        self._queued: set[str] = set()  # sessions that wait for room
+        self._next_reap = 0.0
+        self._was_refused_room = False  # by the provider, whose disk need not be ours
 
     @property
     def has_images(self) -> bool:
@@ -59,8 +76,11 @@ class Fleet:
     async def obtain(self, lease: Lease, key: str, image: str) -> AsyncIterator[tuple[str, Source, Callable[[], None]]]:
         """Yields a handle, where it came from, and what to call once setup is over.
 
-        Sessions that want the same snapshot wait for the one that builds it.
+        Sessions that want the same snapshot wait for the one that builds it. Raises Park if there is no room.
         """
+        if reason := await self._why_no_room(lease.session_id):
+            self._queued.add(lease.session_id)
+            raise Park(QUEUE_SECONDS, reason)
         if building := self._building.get(key):
             await building.wait()
         built = self._building[key] = asyncio.Event()
@@ -95,25 +115,53 @@ class Fleet:
             set_up()
 
     async def destroy(self, handle: str) -> None:
+        """One that is kept stays, though its session has given it up: the work in it can still be rescued."""
+
+        def forget(connection: Connection) -> bool:
+            if connection.scalar(select(sandboxes.c.is_kept).where(sandboxes.c.handle == handle)):
+                return False
+            connection.execute(delete(sandboxes).where(sandboxes.c.handle == handle))
+            return True
+
         try:
-            await self.database.write(lambda c: c.execute(delete(sandboxes).where(sandboxes.c.handle == handle)))
-            await self.provider.destroy(handle)
+            if await self.database.write(forget):
+                await self.provider.destroy(handle)
         except (SandboxError, SQLAlchemyError) as error:
             record_error("sandbox", error)
 
     def destroy_soon(self, handle: str) -> None:
         self._in_background(self.destroy(handle))
 
+    def reap_soon(self) -> None:
+        self._next_reap = 0
+
+    async def tend(self) -> None:
+        """To be called every second or so."""
+        if time.monotonic() > self._next_reap or self._is_home_short:
+            self._next_reap = time.monotonic() + min(REAP_SECONDS, self.settings.sandbox_idle_seconds)
+            await self.reap()
+        if self._queued and not await self._why_no_room():
+            await self._wake_queued()
+
     async def reap(self) -> None:
-        existing, now = await self.provider.sandboxes(), time.time()
-        wanted = await self.database.read(self._wanted)
+        was_refused = self._was_refused_room
+        self._was_refused_room = False
+        existing = await self.provider.sandboxes()
+        recorded = await self.database.read(read_standings)
+        bounds = await self._bounds(needs_room=was_refused or self._is_home_short)
+        now = self.database.clock()
+        here = [each for each in recorded if each.handle in existing]
+        # The rest are gone, or are another machine's, whose own worker holds them to the bounds.
+        elsewhere = [each for each in recorded if each.handle not in existing]
+        unbounded = replace(bounds, idle=len(elsewhere), waiting=len(elsewhere))
+        for standing in (*to_remove(here, now, bounds), *to_remove(elsewhere, now, unbounded)):
+            if await self._forget(standing) and standing.handle in existing:
+                await self._remove(standing.handle)
         may_be_starting = max(UNRECORDED_SECONDS, self.settings.sandbox_idle_seconds)
-        for handle, made in existing.items():
-            if not wanted.get(handle, now - made < may_be_starting):
-                await self.destroy(handle)
-        if stale := [handle for handle, is_wanted in wanted.items() if not is_wanted]:
-            await self.database.write(lambda c: c.execute(delete(sandboxes).where(sandboxes.c.handle.in_(stale))))
-        await prune_snapshots(self.provider, self.settings)
+        for handle in existing.keys() - {each.handle for each in recorded}:
+            if time.time() - existing[handle] >= may_be_starting:
+                await self._remove(handle)
+        await prune_snapshots(self.provider, self.settings, needs_room=was_refused or self._is_home_short)
 
     async def clear(self) -> None:
         """For a deployment that is about to be thrown away."""
@@ -130,24 +178,75 @@ class Fleet:
             await asyncio.wait(self._chores, timeout=1)
         await cancel(self._chores)
 
-    def _wanted(self, connection: Connection) -> dict[str, bool]:
-        s, now, wanted = sessions.c, self.database.clock(), {}
-        query = select(sandboxes, s.epoch.label("current"), s.state, s.lease_until, s.updated_at)
-        for row in connection.execute(query.outerjoin(sessions, s.id == sandboxes.c.session_id)):
-            if row.state is None:
-                is_fresh = now - row.created_at < 2 * self.settings.sandbox_idle_seconds
-                wanted[row.handle] = row.session_id is None and is_fresh
-                continue
-            in_use = any(each.handle == row.handle for each in State.model_validate_json(row.state).sandboxes.values())
-            is_idle = now - max(row.updated_at, row.lease_until) > self.settings.sandbox_idle_seconds
-            wanted[row.handle] = (in_use or row.epoch == row.current) and not is_idle
-        return wanted
+    @property
+    def _is_home_short(self) -> bool:
+        return space_at_home(self.settings).is_short
+
+    async def _bounds(self, needs_room: bool) -> Bounds:
+        settings = self.settings
+        if needs_room:
+            return Bounds(settings.sandbox_idle_seconds, idle=0, waiting=0)
+        living = select(func.count()).where(workers.c.seen_at > self.database.clock() - REAP_SECONDS)
+        sharing = await self.database.read(lambda c: c.scalar(living)) or 1
+        return Bounds(settings.sandbox_idle_seconds, settings.idle_sandboxes, sharing * settings.waiting_sandboxes)
+
+    async def _forget(self, standing: Standing) -> bool:
+        try:
+            return await self.database.write(partial(forget_if_unchanged, standing))
+        except SQLAlchemyError as error:  # on a full disk, removing the sandbox is what lets the database write again
+            record_error("sandbox", error)
+            return standing in await self.database.read(read_standings)
+
+    async def _remove(self, handle: str) -> None:
+        self._waiting = {key: each for key, each in self._waiting.items() if each != handle}
+        try:
+            await self.provider.destroy(handle)
+        except SandboxError as error:
+            record_error("sandbox", error)
+
+    async def _why_no_room(self, session_id: str | None = None) -> str | None:
+        if self._is_home_short:
+            return DISK_IS_SHORT
+        marked = select(sandboxes.c.handle, sandboxes.c.session_id).where(sandboxes.c.is_kept)
+        owners = await self.database.read(lambda c: {row.handle: row.session_id for row in c.execute(marked)})
+        if len(owners) < self.settings.idle_sandboxes or session_id in owners.values():
+            return None
+        existing = await self.provider.sandboxes()
+        standings = await self.database.read(read_standings)
+        kept = [each.handle for each in standings if each.use == "kept" and each.handle in existing]
+        if len(kept) < self.settings.idle_sandboxes:
+            return None
+        if session_id:
+            logger.warning("too many sandboxes are kept", sessions=[owners.get(handle) for handle in kept])
+        return TOO_MANY_KEPT
+
+    async def _wake_queued(self) -> None:
+        s = sessions.c
+        queued = set(self._queued)
+
+        def wake(connection: Connection) -> set[str]:
+            still_parking = set(connection.scalars(select(s.id).where(s.id.in_(queued), s.status == "running")))
+            parked = update(sessions).where(s.id.in_(queued), s.status == "rescheduling")
+            connection.execute(parked.values(wake_at=self.database.clock()))
+            return still_parking
+
+        done = queued - await self.database.write(wake)
+        self._queued -= done
 
     async def _provision(self, resources: Resources, lease: Lease | None) -> str:
-        handle = await self.provider.provision(resources)
+        try:
+            handle = await self.provider.provision(resources)
+        except NoRoom as error:
+            self._was_refused_room = True
+            self.reap_soon()
+            raise Park(REAP_SECONDS, DISK_IS_SHORT) from error
         owner = {"session_id": lease.session_id, "epoch": lease.epoch} if lease else {"epoch": 0}
         row = {"handle": handle, "created_at": self.database.clock(), **owner}
-        await self.database.write(lambda c: c.execute(upsert(c, sandboxes), row))
+        try:
+            await self.database.write(lambda c: c.execute(upsert(c, sandboxes), row))
+        except BaseException:
+            self._in_background(self._remove(handle))
+            raise
         return handle
 
     async def _claim_waiting(self, key: str, lease: Lease) -> str | None:
@@ -158,21 +257,21 @@ class Fleet:
         return handle if await self.database.write(lambda c: c.execute(claim).rowcount) else None
 
     async def _keep_one_waiting(self, key: str, resources: Resources) -> None:
-        if key in self._waiting or key in self._warming:
+        if key in self._waiting or key in self._warming or len(self._warming) >= self.settings.waiting_sandboxes:
             return
         self._warming.add(key)
         try:
             handle = await self._provision(resources, None)
             link = await Link.open(await self.provider.connect(handle), 0, {})
             try:
-                # A copy's files are all new to git, which has to read each of them once.
+                # The first look at each file is the slowest.
                 await link.run(f'for each in {WORKSPACE}/*/; do git -C "$each" status --porcelain; done')
             finally:
                 await link.close()
             self._waiting[key] = handle
             while len(self._waiting) > self.settings.waiting_sandboxes:
                 await self.destroy(self._waiting.pop(next(iter(self._waiting))))
-        except (SandboxError, SQLAlchemyError) as error:
+        except (SandboxError, SQLAlchemyError, Park) as error:
             record_error("sandbox", error)
         finally:
             self._warming.discard(key)

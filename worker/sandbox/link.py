@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
 from cowhand.telemetry import record_error
-from worker.sandbox.inside.resident import KEPT_OUTPUT, MAX_TUNNELS, Channel, ProtocolError, Wire
+from worker.sandbox.inside.resident.shell import KEPT_OUTPUT
+from worker.sandbox.inside.resident.wire import MAX_TUNNELS, Channel, ProtocolError, Wire
 from worker.sandbox.provider import WORKSPACE, SandboxError, SandboxGone, Stream
 
 Service = Callable[[socket.socket], Awaitable[None]]
@@ -60,7 +61,7 @@ class Link:
         self._tunnels: set[asyncio.Task[None]] = set()
         self._tasks = [asyncio.create_task(self._listen())]
         self._why_closed = ""
-        self._is_first_version = False
+        self._version = 1
 
     @classmethod
     async def open(cls, stream: Stream, epoch: int, services: Mapping[int, Service]) -> Self:
@@ -70,12 +71,23 @@ class Link:
             reply, _ = await link._call("hello", {"epoch": epoch, "ports": list(services)}, GRACE_SECONDS)
             if not link._field(reply, "accepted", bool):
                 raise link._fail("A worker with a newer epoch holds the sandbox.")
-            link._is_first_version = "version" not in reply
+            if "version" in reply:
+                link._version = link._field(reply, "version", int)
         except BaseException:
             await link.close()
             raise
         link._tasks.append(asyncio.create_task(link._keep_alive()))
         return link
+
+    @classmethod
+    async def is_needed(cls, stream: Stream) -> bool:
+        """Whether the sandbox is kept or runs a command. Asking does not take it from its worker."""
+        link = cls(stream, {})
+        try:
+            reply, _ = await link._call("is_needed", {}, ANSWER_SECONDS)
+            return link._field(reply, "is_needed", bool)
+        finally:
+            await link.close()
 
     @property
     def closed(self) -> bool:
@@ -123,17 +135,22 @@ class Link:
 
     async def count_processes(self) -> int:
         """How many processes finished commands have left behind, such as servers and daemons."""
-        if self._is_first_version:
+        if self._version == 1:
             return (await self.run(COUNT_PROCESSES, timeout=ANSWER_SECONDS)).output.count("\n")
         reply, _ = await self._call("count_processes", {}, ANSWER_SECONDS)
         return self._field(reply, "count", int)
 
     async def end_processes(self) -> None:
         """Kill those processes. `interrupt` is for the commands that still run."""
-        if self._is_first_version:
+        if self._version == 1:
             await self.run("kill -9 -1", timeout=ANSWER_SECONDS)
         else:
             await self._call("end_processes", {}, ANSWER_SECONDS)
+
+    async def keep(self, is_kept: bool) -> None:
+        """A sandbox that is kept does not end by itself, however long no worker speaks to it."""
+        if self._version >= 3:
+            await self._call("keep", {"is_kept": is_kept}, ANSWER_SECONDS)
 
     async def close(self) -> None:
         """Let go of the sandbox, which lives on."""

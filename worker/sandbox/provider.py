@@ -17,6 +17,10 @@ class SandboxGone(SandboxError):
     """The sandbox no longer exists, or its stream broke."""
 
 
+class NoRoom(SandboxError):
+    """No sandbox can start until some of the disk is freed."""
+
+
 @dataclass(frozen=True)
 class Resources:
     image: str
@@ -24,6 +28,7 @@ class Resources:
     cpus: float = 2
     processes: int = 1024
     disk_mb: int = 20_000
+    free_disk_mb: int = 1000  # of the disk that it shares with others
     snapshot: str | None = None  # start from this snapshot's files
 
 
@@ -51,4 +56,5 @@ class Provider(Protocol):
     async def snapshots(self) -> dict[str, float]:
         """Each snapshot's key, with the time when it was made."""
 
-    async def drop_snapshot(self, key: str) -> None: ...
+    async def drop_snapshot(self, key: str) -> None:
+        """The sandboxes that were started from it keep their files."""

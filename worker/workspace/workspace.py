@@ -8,6 +8,7 @@ from cowhand import events as e
 from cowhand.errors import ToolError
 from cowhand.session.timeline import describe
 from cowhand.telemetry import SECONDS, record_error
+from cowhand.tools import Editor
 from worker.prompts import prompt
 from worker.sandbox.fleet import Fleet
 from worker.sandbox.provider import SandboxError, SandboxGone
@@ -41,7 +42,8 @@ class Workspace:
         inherited, self._inherited = self._inherited, None
         if await self._has_other_repositories(call):
             await self._checkpoints.flush()
-            await self.lose()
+            if not await self._checkpoints.is_kept():
+                await self.lose()
         if not (sandbox := await self.reconnect()):
             sandbox = await self._boot(call)
         elif inherited and self.session.state.latest.get(e.SandboxStarted.type, 0) > call.position:
@@ -77,16 +79,15 @@ class Workspace:
     def touched_by(self, call: e.ToolUse) -> None:
         task = asyncio.current_task()
         may_still_run = task and task.cancelling()  # so a checkpoint taken now would not cover it
-        if self._sandbox and may_change_files(call) and not may_still_run:
+        only_looks = call.name == Editor.name and not may_change_files(call)  # any other call may move a ref
+        if self._sandbox and not only_looks and not may_still_run:
             self._checkpoints.save_soon(self._sandbox, call.position)
 
     def with_notes(self, text: str) -> str:
         """Adds what the model has not been told yet."""
         state = self.session.state
         standing = [f"{host} is blocked. {how_to_allow(state.repository, host)}." for host in state.blocked_hosts]
-        standing += sorted(self._checkpoints.remarks)
-        if problem := self._checkpoints.problem:
-            standing.append(f"Your work could not be checkpointed, so push it soon: {problem}")
+        standing += self._checkpoints.remarks
         notes, self._notes = self._notes + [note for note in standing if note not in self._told], []
         self._told.update(standing)
         return "\n".join([text.rstrip(), "", "<sandbox>", *notes, "</sandbox>"]).lstrip("\n") if notes else text
@@ -111,27 +112,15 @@ class Workspace:
             await self._note_processes(self._sandbox)
         unsaved = await self._checkpoints.unsaved_steps(session.position + 1)
         sandbox = await self.reconnect() if unsaved else self._sandbox
-        if sandbox and unsaved:
-            self._checkpoints.save_soon(sandbox, unsaved[-1].position)
-            await self._checkpoints.flush()
-            unsaved = await self._checkpoints.unsaved_steps(session.position + 1)
-        problem = self._checkpoints.problem
-        if problem or unsaved:
-            await session.emit(e.WorkLeft(problem=problem or "the sandbox died before the last steps were saved."))
-            return
-        if not sandbox:
-            return
-        with suppress(SandboxError):
-            for repository in session.state.grant.repositories:
-                if repository.writable and (await sandbox.script("unpushed", repository)).output.strip():
-                    await session.emit(e.WorkLeft())
-                    break
+        if work_left := await self._checkpoints.finish(sandbox):
+            await session.emit(work_left)
 
     async def close(self) -> None:
         try:
             with suppress(Exception):
                 await asyncio.wait_for(self._checkpoints.flush(), HANDOVER_SECONDS)
         finally:
+            self.fleet.reap_soon()
             await self._disconnect()
 
     async def _has_other_repositories(self, call: e.ToolUse) -> bool:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import shlex
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -12,7 +13,7 @@ from docker.errors import APIError, DockerException, ImageNotFound, NotFound
 
 from cowhand.telemetry import logger
 from worker.sandbox import launch
-from worker.sandbox.inside.resident import SPARE_PROCESSES
+from worker.sandbox.inside.resident.limits import SPARE_PROCESSES
 from worker.sandbox.provider import WORKSPACE, Resources, SandboxError, SandboxGone, Stream
 from worker.sandbox.providers.docker_stream import open_stream
 
@@ -32,18 +33,14 @@ done
 exec python3 {" ".join(launch.PYTHON_FLAGS)} -c 'import os; exec(os.environ["COWHAND_RESIDENT"])' "$1"
 """
 
-# An overlay cannot rename a directory of a lower layer, so `git mv` would fail in a snapshot.
-# mv falls back to copying, which lifts the tracked directories into the top layer.
-LIFT_TRACKED_DIRECTORIES = f"""
-for git in {WORKSPACE}/.git {WORKSPACE}/*/.git {WORKSPACE}/*/*/.git; do
-    [ -d "$git" ] && (
-        cd "$git/.." || exit
-        git ls-tree -dz --name-only HEAD | while IFS= read -rd '' name; do
-            mv -- "$name" .cowhand-lifted && mv -- .cowhand-lifted "$name"
-        done
-        git update-index -q --refresh
-    )
-done >/dev/null 2>&1
+# A snapshot's files lie in a lower layer of an overlay, where each has a new identity that git has to check.
+FROM_SNAPSHOT = f"""
+{launch.REFRESH_INDEXES}
+if command -v git >/dev/null; then
+    mkdir -p {launch.SHIMS}
+    printf %s {shlex.quote(launch.GIT_SHIM)} >{launch.SHIMS}/git && chmod +x {launch.SHIMS}/git
+    PATH={launch.SHIMS}:$PATH
+fi
 """
 
 # Joins an exec's stdin and stdout to the resident, as a user whom `kill -9 -1` and `pkill` cannot reach.
@@ -163,6 +160,7 @@ class DockerProvider:
         try:
             return await asyncio.get_running_loop().run_in_executor(self._threads, work)
         except APIError as error:
+            launch.check_room(str(error.explanation))
             raise SandboxError(f"The Docker engine refused: {error.explanation}") from error
         except (DockerException, OSError) as error:
             raise SandboxError(
@@ -221,21 +219,23 @@ class DockerProvider:
                 problem = error.partial[-1000:].decode(errors="replace").strip()
             except asyncio.LimitOverrunError:
                 problem = "it prints without end"
+        launch.check_room(problem)
         raise SandboxError(f"The image {resources.image} did not start: {problem}. {NEEDS}")
 
     def _create(self, handle: str, resources: Resources) -> None:
-        boot = BOOT if resources.snapshot is None else LIFT_TRACKED_DIRECTORIES + BOOT
+        boot = BOOT if resources.snapshot is None else FROM_SNAPSHOT + BOOT
         created = self._api.create_container(
             self._image(resources),
             name=handle,
             hostname="sandbox",
             entrypoint=["bash", "-c", boot, "boot"],
             command=[launch.resident_settings(resources, listen="cowhand", writable=["/"])],
-            environment={"COWHAND_RESIDENT": launch.RESIDENT.read_text(encoding="utf-8")},
+            environment={"COWHAND_RESIDENT": launch.archive("resident")},
             use_config_proxy=False,  # the client's proxy settings may hold a password
             user="0:0",
             working_dir=WORKSPACE,
             labels={DEPLOYMENT_LABEL: self._deployment},
+            stop_signal="SIGKILL",  # PID 1 does not hear SIGTERM
             healthcheck={"test": ["NONE"]},
             host_config=self._api.create_host_config(
                 network_mode="none",
