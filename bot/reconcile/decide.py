@@ -13,13 +13,14 @@ from typing import Any
 from bot.forge.model import CheckResult, Comparison, PullRequest
 from bot.reconcile.excuses import is_red_on_base, was_asked_to_mend
 from cowhand import events as e
-from cowhand.session.state import NEEDS_A_PERSON, State, WantedPull
+from cowhand.session.state import State
+from cowhand.session.work import WantedPull, is_red
 
 MOST_REPAIRS = 3
 RECHECK_SECONDS = 300  # in case a delivery never comes
 GIVE_UP_SECONDS = 86400
 LAG_SECONDS = 600  # for the forge to notice a push, or to work out whether there is a conflict
-AWAITS_A_REVIEW = re.compile(r"review|approv", re.IGNORECASE)
+AWAITS_A_REVIEW = re.compile(r"(?<![a-z])(review|approv)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,7 @@ def decide(state: State, facts: Facts, now: float, patience: Patience) -> Decisi
     if not pull.own and pull.head != state.pushes[name].commit:  # its author has taken it back
         return _record(state, _waiting(pull, None))
     if not state.is_resting:
-        return _record(state, pull if pull.waiting_for in NEEDS_A_PERSON else _waiting(pull, None))
+        return _record(state, pull if _is_still_stuck(state, facts, pull) else _waiting(pull, None))
     if facts.pull.has_conflicts:
         return _resolve(state, facts, pull)
     if failed := [(check, result) for check, result in judged if check.outcome == "failed"]:
@@ -154,7 +155,8 @@ def _write(state: State, facts: Facts, known: e.Pull | None, wanted: WantedPull)
     if existing and existing.author.login != facts.login:  # its title and description stay its author's
         theirs = describe(facts.repository, existing, own=False, known=known)
         written = e.PullWritten(repository=facts.repository, wanted=wanted.position)
-        return Decision([*_changed(state, theirs), written], look_again=0)
+        former = known if known and known.number != theirs.number else None  # closed since it was last seen
+        return Decision([*_changed(state, former), *_changed(state, theirs), written], look_again=0)
     return Decision(_changed(state, known), WritePull(wanted, existing.number if existing else None))
 
 
@@ -178,6 +180,16 @@ def _judge_checks(state: State, facts: Facts, pull: e.Pull) -> list[tuple[e.Chec
             check.outcome = "failed_on_base"
         judged.append((check, result))
     return judged
+
+
+def _is_still_stuck(state: State, facts: Facts, pull: e.Pull) -> bool:
+    """While the session waits for something else, no new wait begins, but one whose cause has gone ends."""
+    if state.stopped:
+        return False
+    if pull.waiting_for == "person":
+        return is_red(pull) or bool(_unfinished(facts))
+    has_conflicts = bool(facts.pull and facts.pull.has_conflicts)
+    return has_conflicts and pull.waiting_for in ("resolution", "leave_to_merge") and not state.planning
 
 
 def _resolve(state: State, facts: Facts, pull: e.Pull) -> Decision:
@@ -204,23 +216,30 @@ def _repair(state: State, pull: e.Pull, failed: list[tuple[e.Check, CheckResult 
 
 def _awaits_a_review(result: CheckResult) -> bool:
     """Such a check would keep the pull request a draft for ever, since nobody reviews a draft."""
-    return not result.has_log and AWAITS_A_REVIEW.search(f"{result.name} {result.summary}") is not None
+    is_a_workflow_run = result.source is not None and result.id is None
+    if result.has_log or is_a_workflow_run or result.state not in ("pending", "halted"):
+        return False
+    return AWAITS_A_REVIEW.search(f"{result.name} {result.summary}") is not None
+
+
+def _unfinished(facts: Facts) -> list[CheckResult]:
+    return [each for each in facts.results if each.state in ("pending", "halted") and not _awaits_a_review(each)]
 
 
 def _wait(state: State, facts: Facts, pull: e.Pull, now: float, patience: Patience) -> Decision | None:
     """None once there is nothing left to wait for."""
     push = state.pushes[pull.repository]
-    since = pull.pending_since or now
-    has_been_judged = pull.head != push.commit and pull.waiting_for is None
-    unfinished = [each for each in facts.results if each.state in ("pending", "halted")]
-    running = [each for each in unfinished if each.state == "pending" and not _awaits_a_review(each)]
-    halted = [each for each in unfinished if each.state == "halted" and not _awaits_a_review(each)]
-    if running:
+    is_own_head = pull.head == push.commit
+    unfinished = _unfinished(facts)
+    has_no_checks = all(map(_awaits_a_review, facts.results))
+    has_been_judged = not is_own_head and pull.waiting_for is None
+    since = pull.pending_since or (push.time if has_no_checks and is_own_head else now)
+    if running := [each for each in unfinished if each.state == "pending"]:
         deadline, obstacle = since + patience.checks, f"{running[0].name}: it has not finished"
-    elif halted:  # another run may be about to replace it
-        deadline, obstacle = since + patience.grace, f"{halted[0].name}: {halted[0].obstacle}"
-    elif len(unfinished) == len(facts.results) and not has_been_judged:  # no check of the code has appeared
-        deadline, obstacle = (push.time if push.commit == pull.head else since) + patience.grace, ""
+    elif unfinished:  # it is halted, but another run may be about to replace it
+        deadline, obstacle = since + patience.grace, f"{unfinished[0].name}: {unfinished[0].obstacle}"
+    elif has_no_checks and not has_been_judged:
+        deadline, obstacle = since + patience.grace, ""
     else:
         return None
     if now < deadline:
@@ -237,7 +256,8 @@ def _finish(state: State, found: PullRequest, pull: e.Pull) -> Decision:
     if pull.own and pull.state == "draft" and not pull.was_ready:
         return Decision(action=MarkReady(done.model_copy(update={"state": "ready", "was_ready": True})))
     events = _changed(state, done)
-    if pull.own and pull.state == "ready" and state.announced_ready.get(pull.repository) != pull.number:
+    is_known_ready = pull.repository in state.ready and state.pulls[pull.repository].head == pull.head
+    if pull.own and pull.state == "ready" and not is_known_ready:
         reviewers = list(found.requested_reviewers)
         events.append(e.PullReady(repository=pull.repository, number=pull.number, reviewers=reviewers))
     return Decision(events)

@@ -1,17 +1,39 @@
-"""A check that is red on the base too is not held against a pull request, unless mending it is the task."""
+"""A check that is red on the base too is not held against a pull request, unless mending it is the task.
+
+Requests quote whole issues, and checks have names like `build`, `test` and `python`. So a bare name counts only right
+beside a word for failing or mending. A wrong yes costs a repair; a wrong no, a "ready" that says what is still red.
+"""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from bot.forge.model import CheckResult
 
-SENTENCE_END = re.compile(r"[.!?;]\s|\n|,? but ")
-IS_FAILING = re.compile(r"\b(fail\w*|red|broke\w*|break\w*|green|flak\w*)\b")
-TO_MEND = re.compile(r"\b(fix\w*|mend|repair|pass\w*)\b")
-TO_LEAVE = re.compile(r"\b(ignor\w*|unrelated|never ?mind|leave|skip|don.?t (fix|worry|bother|touch)|already)\b")
-ALL_OF_CI = re.compile(r"\bci\b|\b(main|master|trunk|default branch)`? is (red|broken|failing)\b|\bchecks\b")
-# Requests use these words all the time without meaning the job of that name.
-EVERYDAY_NAMES = {"test", "tests", "build", "check", "docs", "release", "format", "types", "run", "main"}
+CLAUSE_END = re.compile(r"[.!?;](?:\s|$)|,? but |(?:,| and| so| -) (?=(?:please )?(?:leave|ignore|skip|don't|do not) )")
+FAILING = r"(?:fail(?:s|ed|ing|ures?)?|red|broken?|breaks|flaky|complains|(?:not|n't|no longer) pass(?:es|ing)?)"
+MEND = r"(?:fix(?:ing)?|mend|repair|unbreak|sort out)"
+LEAVE = r"(?:ignore|skip|leave|never ?mind|(?:don't|do not|no need to) (?:fix|worry about|bother with|touch))"
+PASSING = r"(?:pass(?:es|ing)?|green|happy)"
+A_CHECK = r"(?:checks?|jobs?|workflows?|steps?|status)"
+ARTICLE = r"(?:(?:the|our|all|this|that|those|these) ){0,2}"
+FILLER = (
+    r"(?: (?:is|are|was|were|has|have|does|do|been|keeps?|still|now|also|already|started|went|runs?|[oi]n \w+)){0,3}"
+)
+PHRASE_END = (
+    r"(?= ?$|[,:)]| (?:on|in|and|or|for|so|too|first|please|again|after|as|while|errors?|warnings?|issues|suite)\b)"
+)
+
+ALL_OF_CI = r"(?:ci|github actions|(?:(?<=the )|(?<=all )|(?<=ing )|(?<=red )|^)checks|(?<=failing )check)"
+BASE_IS_RED = re.compile(rf"\b(?:main|master|trunk|default branch)`? is (?:still |already )?{FAILING}\b")
+SAYS_MEND = re.compile(rf"\b{MEND}\b")
+SAYS_TROUBLE = re.compile(rf"\b(?:{FAILING}|{MEND}|{PASSING})\b")
+SAYS_LEAVE = re.compile(rf"(?<!n't )(?<!not )(?<!never )\b{LEAVE}\b")
+SAYS_IT_IS_OLD = re.compile(r"\b(?:unrelated|already|known|pre-?existing|out of scope|not your)\b")
+REFERS_BACK = re.compile(rf"\b(?:{MEND}|{LEAVE})(?: (?:it|that|this|them)\b| ?$)|^(?:it|that|this|they)\b")
+# These describe the work that is wanted. They do not say that anything is red now.
+NOT_YET_RED = re.compile(
+    r"\b(?:if|when|whenever|unless|should|must|would|without|(?:add|write) a) .{0,40}\b(?:fail|break)"
+)
 
 
 def on_base(check: CheckResult, base_results: Sequence[Sequence[CheckResult]]) -> CheckResult | None:
@@ -26,24 +48,46 @@ def is_red_on_base(check: CheckResult, base_results: Sequence[Sequence[CheckResu
 
 
 def was_asked_to_mend(check: CheckResult, requests: Sequence[str]) -> bool:
-    """The last sentence that speaks of the check decides. A wrong yes costs a repair; a wrong no, a false "ready"."""
-    is_asked = False
-    for sentence in SENTENCE_END.split("\n".join(requests).lower()):
-        says_failing, says_mend = IS_FAILING.search(sentence), TO_MEND.search(sentence)
-        if _names(sentence, check, loosely=bool(says_failing)) or ALL_OF_CI.search(sentence):
-            if TO_LEAVE.search(sentence):
+    """The last clause that speaks of the check decides."""
+    speaks_of_it = _speaking_of(check)
+    is_asked = was_just_named = False
+    for clause in _clauses(requests):
+        is_named = bool(speaks_of_it.search(clause) or BASE_IS_RED.search(clause)) and not NOT_YET_RED.search(clause)
+        if is_named or (was_just_named and REFERS_BACK.search(clause)):
+            is_mended = SAYS_MEND.search(clause)
+            if SAYS_LEAVE.search(clause) or (SAYS_IT_IS_OLD.search(clause) and not is_mended):
                 is_asked = False
-            elif says_failing or says_mend:
+            elif SAYS_TROUBLE.search(clause):
                 is_asked = True
+        was_just_named = is_named
     return is_asked
 
 
-def _names(sentence: str, check: CheckResult, loosely: bool) -> bool:
+def _speaking_of(check: CheckResult) -> re.Pattern[str]:
     without_matrix = check.name.partition(" (")[0]
-    for name in {check.name.lower(), without_matrix.lower(), check.workflow.lower()} - {""}:
-        word = re.escape(name)
-        if name in EVERYDAY_NAMES and not loosely:
-            word = rf"(`{word}`|{word} (check|job|workflow)|(fix|repair) the {word}(?! \w))"
-        if re.search(rf"(?<![\w-]){word}(?![\w-])", sentence):
-            return True
-    return False
+    names = "|".join(re.escape(name.lower()) for name in sorted({check.name, without_matrix, check.workflow} - {""}))
+    subject = rf"(?<![\w./-])`?(?:{names}|{ALL_OF_CI})`?(?![\w/-]|\.\w)"
+    phrases = [
+        rf"`(?:{names})`",
+        rf"(?<![\w./-])(?:{names}) {A_CHECK}\b",
+        rf"{subject}(?: {A_CHECK})?{FILLER} ?{FAILING}\b",
+        rf"\b{FAILING} (?:(?:in|of|at) {ARTICLE})?{subject}",
+        rf"\b(?:{MEND}|{LEAVE}) {ARTICLE}(?:\S+(?:,|,? and) ){{0,4}}{subject}(?: {A_CHECK})?(?: alone)?{PHRASE_END}",
+        rf"\b(?:make|get) {ARTICLE}{subject} (?:to )?{PASSING}\b",
+        rf"{subject} (?:\w+ ){{0,2}}{PASSING} again\b",
+    ]
+    return re.compile("|".join(phrases))
+
+
+def _clauses(requests: Sequence[str]) -> Iterator[str]:
+    """Without the marks of quotation and emphasis. Code and pasted logs ask for nothing."""
+    for request in requests:
+        is_code = False
+        for line in request.lower().replace("’", "'").replace("*", "").splitlines():
+            words = " ".join(line.lstrip("> \t").split())
+            if line.startswith(("comment by ", "<request ")):
+                is_code = False  # a fence that somebody left open ends with their text
+            if words.startswith(("```", "~~~")):
+                is_code = not is_code
+            elif not is_code:
+                yield from filter(None, map(str.strip, CLAUSE_END.split(words)))

@@ -71,7 +71,8 @@ def wanted_comments(advance: Advance) -> list[Wanted]:
     reports.notices = [each for each in reports.notices if each not in ended] + new
     for notice in new:
         notice.subject = view.subject_text(notice, reports.current, advance.context, advance.holds)
-        reports.current.has_notice |= notice.wait.repository is None
+        # The mirror may be so late that another turn is under way, and the notice does not tell how that one ends.
+        reports.current.has_notice |= notice.wait.repository is None and reports.current.ending is not None
         advance.milestones.add(reports.current.position)
     return [
         *_statuses(advance),

@@ -10,6 +10,7 @@ from cowhand.tools import Ask
 BULKY = (e.ToolResult, e.HarnessRecord, e.AgentPrompt, e.PushHeld)
 FOLDED = [kind for kind in e.TYPES.values() if kind not in BULKY]
 BREAK_A_SILENCE = (e.ModelResumed, e.Charge, e.StatusRunning, e.StatusRescheduled, e.StatusIdle)
+CHANGES_A_PULL = (e.PullChanged, e.Pushed, e.Request, e.UserInterrupt)
 LONGEST_ANSWER = 40_000
 LONGEST_RELAYED = 2000
 
@@ -43,7 +44,7 @@ class Report(BaseModel):
     pushes: dict[str, str] = {}
     pulls: dict[str, e.Pull] = {}
     delivers: bool = False  # this request led to commits or a pull request
-    is_continued: bool = False  # a later comment took over while this one still waited for something
+    is_continued: bool = False  # a later comment has taken over the news of its open pull request
     reviewed: bool = False
     work_left: e.WorkLeft | None = None
     why_untested: str | None = None
@@ -138,42 +139,43 @@ class Reports(BaseModel):
         """Returns the reports that changed."""
         for notice in self.notices:
             notice.add(event)
-        changed = self._turn_to(event)
+        last = self.current
+        if last.ending or not last.position:
+            self._turn_to(event)
         self.current.add(event)
-        changed.append(self.current)
+        changed = [self.current] if last is self.current else [last, self.current]
         if isinstance(event, e.PullChanged):
-            for report in [each for each in self.earlier if each.tells_of(event.pull)]:
-                report.add(event)
-                changed.append(report)
+            for report in self.earlier:
+                if report.tells_of(event.pull):
+                    report.add(event)
+        if isinstance(event, CHANGES_A_PULL):
+            changed += self.earlier
         if self.current.delivers:
             changed += self._retire_earlier()
         return changed
 
-    def _turn_to(self, event: e.Event) -> list[Report]:
-        """A person's request gets a new report. A repair goes on in the one that delivered the work.
-
-        Returns the last report if it still asks for something, which is now out of date.
-        """
+    def _turn_to(self, event: e.Event) -> None:
+        """A person's request gets a new report. A repair goes on in the one that delivered the work."""
         last = self.current
-        if last.position and not last.ending:
-            return []
         if isinstance(event, e.Request):
             if last.delivers:
                 self.earlier.append(last)
-            self.current = Report(position=event.position, pulls=dict(last.pulls), why_untested=last.why_untested)
-            self.current.delivers = (
-                last.delivers and last.asks_for_something and bool(last.pulls)
-            )  # it finishes the job
+            finishes_the_job = last.delivers and last.asks_for_something and bool(last.pulls)
+            self.current = Report(
+                position=event.position,
+                pulls=dict(last.pulls),
+                why_untested=last.why_untested,
+                delivers=finishes_the_job,
+            )
             if isinstance(event, e.PushApproved):  # the agent will say no more than it has
-                self.current.answers = last.answers
+                self.current.answers = list(last.answers)
         elif isinstance(event, e.SystemMessage) and not last.delivers and self.earlier:
             self.current = self.earlier.pop()
-        return [last] if last is not self.current and last.asks_for_something else []
 
     def _retire_earlier(self) -> list[Report]:
         """The current report has taken over the news of the pull request in these threads."""
         retired = [each for each in self.earlier if set(each.threads) <= set(self.current.threads)]
         for report in retired:
             self.earlier.remove(report)
-            report.is_continued = any(pull.waiting_for for pull in report.pulls.values())
-        return [report for report in retired if report.is_continued]
+            report.is_continued = any(pull.is_open for pull in report.pulls.values())
+        return retired

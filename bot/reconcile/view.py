@@ -1,6 +1,7 @@
 """What the thread should show: a pure function of the state and the reports. The templates only put it into words."""
 
 import json
+import re
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -10,6 +11,7 @@ from bot.reconcile.report import Report
 from cowhand import events as e
 from cowhand.session.state import State
 from cowhand.session.waits import refusals_in_the_way, waits_of
+from cowhand.session.work import is_red
 
 LONGEST_DIFF = 45_000
 MOST_HOSTS = 10
@@ -64,13 +66,19 @@ def pull_headline(pull: e.Pull, is_resting: bool) -> PullHeadline:
         return "pushed"
     if pull.state == "draft":
         return "draft"
-    return "ready" if is_resting else "open"
+    return "ready" if is_resting and not is_red(pull) else "open"
 
 
 def hosts_in_the_way(report: Report, state: State) -> list[str]:
     """Tools and browsers phone home. Once work is pushed, a blocked host matters only if the agent speaks of it."""
-    named = [host for host in state.blocked_hosts if host.partition(":")[0] in report.words]
+    named = [host for host in state.blocked_hosts if _is_named(host, report.words)]
     return (named or ([] if state.has_pushed_for_the_request else state.blocked_hosts))[:MOST_HOSTS]
+
+
+def _is_named(host: str, words: str) -> bool:
+    """As a whole name: `example.com` is not named by `cdn.example.com`."""
+    name = re.sub(r":\d+$", "", host)
+    return re.search(rf"(?<![\w.-]){re.escape(name)}(?!\.?[\w-])", words, re.IGNORECASE) is not None
 
 
 def _pulls(report: Report, state: State) -> list[e.Pull]:

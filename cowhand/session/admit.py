@@ -59,7 +59,7 @@ def _admit_stop(state: State, stop: Stop) -> Verdict:
     if stop.merged_at is not None and state.requested_at <= stop.merged_at:
         return Verdict(refusal="merged")  # work that is under way goes on, into a new pull request
     noted = e.StopNoted(moment=stop.moment)
-    if state.last_request and stop.moment.is_before(state.last_request):
+    if state.was_asked_after(stop.moment):
         return Verdict([noted], "asked_since" if has_something_to_stop(state) else "not_running")
     # The reconciler may have seen the pull request closed before the closing was delivered.
     closes_its_pull = not state.stopped and any(pull.number == stop.closes for pull in state.pulls.values())
@@ -80,9 +80,9 @@ def _against_request(state: State, ask: Ask) -> Refusal | None:
         return "would_leak"
     if ask.age > STALE_SECONDS:
         return "stale"
-    if state.last_stop and message.moment and message.moment.is_before(state.last_stop):
+    if message.moment and state.was_stopped_after(message.moment):
         return "overtaken"
-    if message.budget is not None and message.budget > access.max_budget:
+    if message.budget is not None and not message.budget <= access.max_budget:  # NaN too
         return "budget_too_high"
     if message.budget is not None and message.budget <= access.spent:
         return "budget_spent"

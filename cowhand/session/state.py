@@ -8,14 +8,16 @@ from pydantic import BaseModel
 from cowhand import events as e
 from cowhand.config.grant import Grant, Repository
 from cowhand.config.repository import StoredConfig
+from cowhand.session.work import Work
 
-REMEMBERED = 50  # of a branch's former tips, and of the problems that the agent was woken for
-NEEDS_A_PERSON = ("person", "resolution", "leave_to_merge")
+MOST_EARLIER_STOPS = 10
+MOST_REFUSALS = 5
 
 
 class Hold(BaseModel):
     commit: str
     position: int  # of the event that has the diff
+    time: float = 0
 
 
 class HeldCall(BaseModel):
@@ -24,18 +26,11 @@ class HeldCall(BaseModel):
     position: int
 
 
-class WantedPull(BaseModel):
-    title: str
-    body: str
-    base: str | None
-    position: int
-
-
 def digest_of(configured: e.SessionConfigured) -> str:
     return hashlib.sha256(configured.model_dump_json().encode()).hexdigest()[:20]
 
 
-class State(BaseModel):
+class State(Work):
     origin: e.SessionCreated
     grant: Grant
     config: StoredConfig
@@ -51,7 +46,9 @@ class State(BaseModel):
     needs_agent: bool = False  # there is input for the model, and not only a push to make
     stopping: str | None = None  # the reason for a stop that no worker has carried out yet
     stopped: str | None = None  # the reason for a stop that no request has followed
+    is_left_alone: bool = False  # a stop found nothing to interrupt, and no request has followed
     last_stop: e.Moment | None = None
+    earlier_stops: list[e.Moment] = []  # inside one second, a request may be known to precede only one of these
 
     # The latest request
     requester: str = ""
@@ -76,8 +73,6 @@ class State(BaseModel):
     blocked_hosts: list[str] = []
     refusals: list[str] = []  # of the pushes since the last that went through
     pull_refusal: str | None = None
-    stuck_since: dict[str, int] = {}  # repository -> the position from which its pull request has needed a person
-    ready_since: dict[str, int] = {}  # repository -> the position from which it has been ready, and unchanged
 
     # What a person has approved
     approved: list[str] = []  # commits, and digests of calls
@@ -91,15 +86,7 @@ class State(BaseModel):
     forked_from: str | None = None  # a branch
     forked_model: str | None = None
 
-    # The work, by repository
-    pushes: dict[str, e.Push] = {}
-    tips: dict[str, list[str]] = {}  # where the branch has been, the oldest first
-    wanted_pulls: dict[str, WantedPull] = {}
-    pull_written_at: dict[str, int] = {}  # the position of the last wish that was seen to
-    pulls: dict[str, e.Pull] = {}
-    merged: dict[str, e.Pull] = {}  # the latest that was merged, which another may have followed
-    announced_ready: dict[str, int] = {}  # the pull request's number
-    problems: list[str] = []  # the keys of those that have been taken up, each only once
+    # Proof and reviews
     verified: e.Verified | None = None
     reviewed: str | None = None
     review_notes: list[str] = []
@@ -143,8 +130,8 @@ class State(BaseModel):
 
     @property
     def is_resting(self) -> bool:
-        """The turn ended by itself, with nothing asked of a person."""
-        return self.status == "idle" and self.stop_reason == "end_turn"
+        """The turn ended by itself, with nothing asked of a person, so Cowhand may go on by itself."""
+        return self.status == "idle" and self.stop_reason == "end_turn" and not self.is_left_alone
 
     @property
     def requires_action(self) -> bool:
@@ -170,6 +157,12 @@ class State(BaseModel):
     def ended_with(self, kind: type[e.Event]) -> bool:
         """Whether the latest turn logged such an event."""
         return self.position_of(kind) > self.position_of(e.StatusRunning)
+
+    def was_asked_after(self, moment: e.Moment) -> bool:
+        return self.last_request is not None and moment.is_before(self.last_request)
+
+    def was_stopped_after(self, moment: e.Moment) -> bool:
+        return any(moment.is_before(stop) for stop in (self.last_stop, *self.earlier_stops) if stop)
 
     def why_no_push(self, repository: Repository) -> str | None:
         if not repository.writable:
@@ -199,11 +192,12 @@ class State(BaseModel):
             case e.UserInterrupt():
                 self._stop(event)
             case e.StopNoted():
-                self.last_stop = _later(self.last_stop, event.moment)
+                self._note_stop(event.moment)
+                self.is_left_alone |= not self.was_asked_after(event.moment)
             case e.SystemMessage():
                 self._wake_for(event)
             case e.Woken():
-                self.needs_agent = True
+                self.needs_agent |= self.stopped is None
             case e.StatusRunning():
                 self.status = "running"
                 self.stop_reason = None
@@ -239,12 +233,12 @@ class State(BaseModel):
                 self._hold_call(event)
             case e.CallApproved():
                 self.approved = [each for each in self.approved if each != event.digest]
-            case e.HostBlocked():
+            case e.HostBlocked() if not self.stopping:
                 self.blocked_hosts.append(event.host)
             case e.PushHeld() if not self.stopping:
                 self._hold_push(event)
-            case e.PushRefused() if event.reason not in self.refusals:
-                self.refusals = [*self.refusals, event.reason][:5]
+            case e.PushRefused() if not self.stopping and event.reason not in self.refusals:
+                self.refusals = [*self.refusals, event.reason][:MOST_REFUSALS]
             case e.ApprovedPushEnded() if self.to_push.get(event.repository) == event.commit:
                 del self.to_push[event.repository]
             case e.Pushed():
@@ -252,14 +246,14 @@ class State(BaseModel):
             case e.Verified():
                 self.verified = event
             case e.PullWanted() if not self.stopping:
-                self.wanted_pulls[event.repository] = WantedPull(**event.model_dump(), position=event.position)
-                self.problems += event.problems
+                self._want_pull(event)
             case e.PullWritten():
                 self._write_pull(event)
+                self.pull_refusal = event.refusal
             case e.PullChanged():
-                self._see_pull(event.pull, event.position)
+                self._see_pull(event)
             case e.PullReady():
-                self._announce_ready(event)
+                self._find_ready(event, self.mention)
             case e.NoteAnswered():
                 self.replies += 1
             case e.ReviewPosted():
@@ -303,6 +297,7 @@ class State(BaseModel):
         self.requested_in = request.thread if request.door == "thread" else None
         self.talk = request.thread or self.talk
         self.stopped = None
+        self.is_left_alone = False
         if request.has_account:
             self.mention = request.author
 
@@ -328,7 +323,8 @@ class State(BaseModel):
         self._forget_obstacles()
         for pull in self.pulls.values():
             has_given_up = pull.waiting_for in ("person", "resolution") and not pull.obstacle
-            if has_given_up or (message.approves_merge and pull.waiting_for == "leave_to_merge"):
+            is_settled = pull.waiting_for == "leave_to_merge" and (message.approves_merge or self.planning)
+            if has_given_up or is_settled:
                 self._stop_waiting_on(pull)
 
     def _approve_push(self, approval: e.PushApproved) -> None:
@@ -339,10 +335,17 @@ class State(BaseModel):
             self.to_push[repository] = commit
             self.approved.append(commit)
 
+    def _note_stop(self, moment: e.Moment) -> None:
+        if self.last_stop:
+            earlier = moment if moment.is_before(self.last_stop) else self.last_stop
+            self.earlier_stops = [*self.earlier_stops, earlier][-MOST_EARLIER_STOPS:]
+        self.last_stop = _later(self.last_stop, moment)
+
     def _stop(self, stop: e.UserInterrupt) -> None:
+        if stop.moment:
+            self._note_stop(stop.moment)
         self.stopping = stop.reason
         self.stopped = stop.reason
-        self.last_stop = _later(self.last_stop, stop.moment)
         self.needs_agent = False
         self.question = None
         self.plan = None
@@ -360,35 +363,32 @@ class State(BaseModel):
         self.refusals = []
         self.pull_refusal = None
 
-    def _stop_waiting_on(self, pull: e.Pull) -> None:
-        self.pulls[pull.repository] = pull.model_copy(update={"waiting_for": None, "obstacle": ""})
-        self.stuck_since.pop(pull.repository, None)
-
     def _wake_for(self, news: e.SystemMessage) -> None:
         self.needs_agent |= self.stopped is None
         self.talk = news.thread or self.talk
-        self.problems = [*self.problems, *news.problems][-REMEMBERED:]
+        self._take_up(news.problems)
         self._forget_obstacles()
         if news.is_repair:
             self.repairs += 1
 
     def _end_turn(self, ending: e.StatusIdle) -> None:
         was_asked_again = self.stopping is not None and self.stopped is None
-        self.stop_reason = ending.stop_reason
+        # News that comes just after a stop brings one more turn, in which nothing is done.
+        self.stop_reason = "stopped" if self.stopped else ending.stop_reason
         self.stopping = None
         if was_asked_again:
             self.status = "queued"
             return
         self.status = "idle"
         self.needs_agent = False
-        if self.planning and ending.stop_reason == "requires_action" and not self.question:
+        if self.planning and self.stop_reason == "requires_action" and not self.question:
             self.plan = ending.position
 
     def _hold_push(self, held: e.PushHeld) -> None:
         self.refusals = []
         standing = self.held.get(held.repository)
         if standing is None or standing.commit != held.commit:
-            self.held[held.repository] = Hold(commit=held.commit, position=held.position)
+            self.held[held.repository] = Hold(commit=held.commit, position=held.position, time=held.at)
 
     def _hold_call(self, held: e.CallHeld) -> None:
         """It replaces a call of the same tool that an earlier turn left waiting."""
@@ -403,57 +403,16 @@ class State(BaseModel):
         self.held_calls[held.digest] = HeldCall(tool=held.tool, input=held.input, position=held.position)
 
     def _push(self, push: e.Push) -> None:
-        name, commits = push.repository, (push.commit, push.unsigned)
-        self.pushes[name] = push
-        self.refusals = []
+        commits = {push.commit, push.unsigned}
+        if hold := self.held.get(push.repository):
+            # An approved push leaves a later hold standing, as does an earlier push that is logged late.
+            replaces_it = commits.isdisjoint(self.approved) and push.time >= hold.time
+            if hold.commit in commits or replaces_it:
+                del self.held[push.repository]
         self.approved = [each for each in self.approved if each not in commits]
-        self._note_tip(name, push.commit)
-        if self.to_push.get(name, "") not in commits:  # an approved push leaves a later hold standing
-            self.held.pop(name, None)
-        pull = self.pulls.get(name)
-        if pull and pull.is_open and pull.head != push.commit:
-            self._stop_waiting_on(pull)
-            self.ready_since.pop(name, None)
-            self.pulls[name] = self.pulls[name].model_copy(update={"checks": [], "waiting_for": "checks"})
-
-    def _note_tip(self, repository: str, commit: str) -> None:
-        others = [each for each in self.tips.get(repository, []) if each != commit]
-        self.tips[repository] = [*others, commit][-REMEMBERED:]
-
-    def _write_pull(self, written: e.PullWritten) -> None:
-        wanted = self.wanted_pulls.get(written.repository)
-        if wanted and wanted.position <= written.wanted:
-            del self.wanted_pulls[written.repository]
-        self.pull_refusal = written.refusal
-        self.pull_written_at[written.repository] = written.wanted
-
-    def _see_pull(self, pull: e.Pull, position: int) -> None:
-        name, known = pull.repository, self.pulls.get(pull.repository)
-        self.pulls[name] = pull
-        if known is None or known.head != pull.head:
-            self._note_tip(name, pull.head)
-        if pull.state == "merged":
-            self.merged[name] = pull
-        has_moved = known is None or _standing(known) != _standing(pull)
-        if has_moved or pull.state != "ready":
-            self.ready_since.pop(name, None)
-        if pull.waiting_for not in NEEDS_A_PERSON:
-            self.stuck_since.pop(name, None)
-        elif has_moved:
-            self.stuck_since[name] = position
-
-    def _announce_ready(self, ready: e.PullReady) -> None:
-        self.announced_ready[ready.repository] = ready.number
-        was_asked_to_review = (self.mention or "").lower() in map(str.lower, ready.reviewers)
-        if not was_asked_to_review:
-            self.ready_since[ready.repository] = ready.position
+        self.refusals = []
+        self._record_push(push)
 
 
-def _standing(pull: e.Pull) -> tuple[object, ...]:
-    return pull.number, pull.head, pull.waiting_for, bool(pull.obstacle)
-
-
-def _later(known: e.Moment | None, new: e.Moment | None) -> e.Moment | None:
-    if known is None or new is None:
-        return known or new
-    return known if new.is_before(known) else new
+def _later(known: e.Moment | None, new: e.Moment) -> e.Moment:
+    return known if known and new.is_before(known) else new

@@ -29,9 +29,8 @@ def waits_of(state: State) -> list[Wait]:
 
 
 def to_approve(state: State) -> Wait | None:
-    """What an approval would answer just now. Until there is an approved plan, nothing else can be approved."""
-    kinds = ("plan",) if state.planning else ("hold", "merge")
-    return next((wait for wait in waits_of(state) if wait.kind in kinds), None)
+    """What an approval would answer just now."""
+    return next((wait for wait in waits_of(state) if wait.kind in ("plan", "hold", "merge")), None)
 
 
 def has_something_to_stop(state: State) -> bool:
@@ -48,7 +47,8 @@ def refusals_in_the_way(state: State) -> list[str]:
     """A refused push no longer matters once the request's work has been pushed some other way."""
     if state.planning or state.is_review:
         return []
-    is_delivered = state.has_pushed_for_the_request and not state.ended_with(e.WorkLeft)
+    has_work_left = state.position_of(e.WorkLeft) > state.position_of(e.PushRefused)
+    is_delivered = state.has_pushed_for_the_request and not has_work_left
     return [] if is_delivered else state.refusals
 
 
@@ -60,7 +60,8 @@ def _left_by_turns(state: State) -> Iterator[Wait]:
     if state.plan:
         yield Wait(kind="plan", position=state.plan)
     holds = [hold.position for hold in state.held.values()] + [call.position for call in state.held_calls.values()]
-    if holds and max(holds) < last_turn_ended:
+    # Until there is an approved plan, nothing else can be approved, so nothing else asks to be.
+    if holds and max(holds) < last_turn_ended and not state.planning:
         yield Wait(kind="hold", position=max(holds))
 
 
@@ -80,6 +81,10 @@ def _of_the_last_ending(state: State) -> Iterator[Wait]:
 
 def _of_pull_requests(state: State) -> Iterator[Wait]:
     for name, position in state.stuck_since.items():
-        yield Wait(kind=PULL_KINDS[state.pulls[name].waiting_for], position=position, repository=name)
+        kind = PULL_KINDS[state.pulls[name].waiting_for]
+        if not state.stopped and not (kind == "merge" and state.planning):
+            yield Wait(kind=kind, position=position, repository=name)
+    # One that is ready again has the same wait as before, so its notice is reworded and nobody is told twice.
     for name, position in state.ready_since.items():
-        yield Wait(kind="ready", position=position, repository=name)
+        if name in state.ready:
+            yield Wait(kind="ready", position=position, repository=name)

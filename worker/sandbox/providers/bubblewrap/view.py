@@ -38,7 +38,7 @@ class Mount(NamedTuple):
 
 
 def host_view(private_paths: Collection[Path], scratch: Path, notes: Path) -> list[str]:
-    """Arguments for bubblewrap. The files that they need are written to `scratch`, and what can be reused to `notes`."""
+    """Arguments for bubblewrap. Files that they need are written to `scratch`, and reusable ones to `notes`."""
     python = Path(sys.base_prefix)
     system = [*_top_level_directories(), *(each for prefix in PREFIXES for each in _programs_in(prefix))]
     system += [path for pattern in SHARED_ETC for path in sorted(Path("/etc").glob(pattern)) if path.exists()]

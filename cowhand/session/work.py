@@ -1,0 +1,97 @@
+"""The part of a session's state that tells of its pushes and pull requests. All of it is by repository."""
+
+from pydantic import BaseModel
+
+from cowhand import events as e
+
+REMEMBERED = 50  # of a branch's former tips, and of the problems that the agent was woken for
+NEEDS_A_PERSON = ("person", "resolution", "leave_to_merge")
+
+
+class WantedPull(BaseModel):
+    title: str
+    body: str
+    base: str | None
+    position: int
+
+
+class Work(BaseModel):
+    pushes: dict[str, e.Push] = {}
+    tips: dict[str, list[str]] = {}  # where the branch has been, the oldest first
+    wanted_pulls: dict[str, WantedPull] = {}
+    pull_written_at: dict[str, int] = {}  # the position of the last wish that was seen to
+    pulls: dict[str, e.Pull] = {}
+    merged: dict[str, e.Pull] = {}  # the latest that was merged, which another may have followed
+    problems: list[str] = []  # the keys of those that have been taken up, each only once
+    stuck_since: dict[str, int] = {}  # the position from which the pull request has needed a person
+    ready: set[str] = set()  # where nothing has stood in its way since it was last found ready
+    announced_ready: dict[str, int] = {}  # the number of the last pull request that was ever ready
+    ready_since: dict[str, int] = {}  # the position at which it first was, unless a review request has told of that
+
+    def _record_push(self, push: e.Push) -> None:
+        name = push.repository
+        self.pushes[name] = push
+        self._note_tip(name, push.commit)
+        pull = self.pulls.get(name)
+        if pull and pull.is_open and pull.head != push.commit:
+            self._stop_waiting_on(pull)
+            self.ready.discard(name)
+            self.pulls[name] = self.pulls[name].model_copy(update={"checks": [], "waiting_for": "checks"})
+
+    def _note_tip(self, repository: str, commit: str) -> None:
+        others = [each for each in self.tips.get(repository, []) if each != commit]
+        self.tips[repository] = [*others, commit][-REMEMBERED:]
+
+    def _take_up(self, problems: list[str]) -> None:
+        self.problems = [*self.problems, *problems][-REMEMBERED:]
+
+    def _want_pull(self, wish: e.PullWanted) -> None:
+        self.wanted_pulls[wish.repository] = WantedPull(**wish.model_dump(), position=wish.position)
+        self._take_up(wish.problems)
+
+    def _write_pull(self, written: e.PullWritten) -> None:
+        wanted = self.wanted_pulls.get(written.repository)
+        if wanted and wanted.position <= written.wanted:
+            del self.wanted_pulls[written.repository]
+        self.pull_written_at[written.repository] = written.wanted
+
+    def _see_pull(self, change: e.PullChanged) -> None:
+        pull, name = change.pull, change.pull.repository
+        known = self.pulls.get(name)
+        if known is None or known.number != pull.number:
+            self.ready_since.pop(name, None)
+            # Most checks start only once there is a pull request, which may be long after the push.
+            pull = pull.model_copy(update={"pending_since": change.at})
+        self.pulls[name] = pull
+        if known is None or known.head != pull.head:
+            self._note_tip(name, pull.head)
+        if pull.state == "merged":
+            self.merged[name] = pull
+        has_moved = known is None or _standing(known) != _standing(pull)
+        if has_moved or pull.state != "ready" or is_red(pull):
+            self.ready.discard(name)
+        if pull.waiting_for not in NEEDS_A_PERSON:
+            self.stuck_since.pop(name, None)
+        elif has_moved:
+            self.stuck_since[name] = change.position
+
+    def _find_ready(self, found: e.PullReady, requester: str | None) -> None:
+        name = found.repository
+        was_asked_to_review = (requester or "").lower() in map(str.lower, found.reviewers)
+        if self.announced_ready.get(name) != found.number and not was_asked_to_review:
+            self.ready_since[name] = found.position
+        self.announced_ready[name] = found.number
+        self.ready.add(name)
+
+    def _stop_waiting_on(self, pull: e.Pull) -> None:
+        nothing = {"waiting_for": None, "obstacle": "", "pending_since": None}
+        self.pulls[pull.repository] = pull.model_copy(update=nothing)
+        self.stuck_since.pop(pull.repository, None)
+
+
+def is_red(pull: e.Pull) -> bool:
+    return any(check.outcome == "failed" for check in pull.checks)
+
+
+def _standing(pull: e.Pull) -> tuple[object, ...]:
+    return pull.number, pull.head, pull.waiting_for, bool(pull.obstacle)
