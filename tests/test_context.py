@@ -26,8 +26,8 @@ REPLIES = [
 
 
 def accept(messages, **options):
-    body = {"model": rules.STRICTEST_MODEL, "max_tokens": 1, "system": PROMPT.system, "messages": messages} | options
-    request = Request(body, {"anthropic-beta": rules.COMPACTION_BETA}, 0)
+    body = {"model": rules.STRICTEST_MODEL, "max_tokens": 1000, "system": PROMPT.system, "messages": messages}
+    request = Request(body | options, {"anthropic-beta": rules.COMPACTION_BETA}, 0)
     rules.check(request)
     prompt = Prompt(request)
     assert messages[-1]["role"] == "user" or prompt.paused or options
@@ -100,10 +100,13 @@ class Simulation:
 
 @pytest.mark.parametrize("first_seed", [0, 1000])
 async def test_any_interleaving(first_seed):
+    results = 0
     for seed in range(first_seed, first_seed + 100):
         simulation = Simulation(seed)
         for _ in range(80):
             await simulation.step()
         assert simulation.requests, seed
+        results += sum(isinstance(event, e.ToolResult) for event in simulation.events)
         for position, messages in simulation.requests.items():
             assert (await seen_at(simulation, "", position))["messages"] == messages, seed
+    assert results > 100
