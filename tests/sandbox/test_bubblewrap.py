@@ -12,7 +12,7 @@ import pytest
 from tests.sandbox.conftest import Site, sh
 from tests.services import missing
 from worker.sandbox.provider import Resources, SandboxError
-from worker.sandbox.providers.bubblewrap import BubblewrapProvider, cgroups, overlay, view
+from worker.sandbox.providers.bubblewrap import BubblewrapProvider, cgroups, directories, overlay, view
 
 SECRET = secrets.token_hex()
 KEY = f"-----BEGIN PRIVATE KEY-----\n{SECRET}\n"
@@ -164,6 +164,17 @@ async def test_a_snapshot_is_shared_unchanged_and_outlasts_being_dropped(tmp_pat
     finally:
         await site.clear()
     assert not list(site.directory.glob("*/*/*"))
+
+
+async def test_a_sandbox_is_ended_though_its_worker_died_before_recording_it(site):
+    handle = await site.provision()
+    record = next(site.directory.rglob(f"{handle}/process"))
+    pid = directories.living_process(record.parent)
+    record.unlink()
+    assert directories.start_time(pid)
+
+    await site.new_provider().destroy(handle)
+    assert directories.start_time(pid) is None
 
 
 def test_a_delegated_cgroup_is_taken_over_and_no_other(tmp_path):

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 import os
 import re
 import shlex
@@ -170,7 +169,7 @@ class BubblewrapProvider:
                     launch.check_room(complaint)
                     raise SandboxError(explain(complaint))
                 said += line
-        record_process(directory, json.loads((directory / "info").read_text())["child-pid"])
+        record_process(directory)
 
     def _copy_snapshot_in(self, directory: Path) -> None:
         command = self._command(directory)
