@@ -5,8 +5,8 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from bot.forge.errors import Refused
+from bot.forge.github.answers import PAGE
 from bot.forge.github.app import GitHubApp
-from bot.forge.github.client import PAGE
 from bot.forge.model import RepoId
 
 

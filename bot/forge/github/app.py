@@ -2,18 +2,20 @@
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Hashable
 from functools import partial
 from typing import Any, Literal, TypeVar
 
 import aiohttp
 import jwt
-from cachetools import LRUCache, TTLCache
+from cachetools import TTLCache
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from bot.forge.errors import Refused
-from bot.forge.github.client import Answers, Client, Limit
+from bot.forge.github.answers import Answers, new_store
+from bot.forge.github.client import Client, Limit
 from bot.forge.github.clock import ServerClock
 from bot.forge.github.installations import Installations
 from bot.forge.github.payloads import timestamp
@@ -67,7 +69,8 @@ class GitHubApp:
         self.api = app_client(settings, http, self.clock)
         self.installations = Installations(database, self.api)
         self._shared: TTLCache[Hashable, asyncio.Task[Any]] = TTLCache(10_000, 3600)
-        self._limits: LRUCache[int, tuple[Limit, Answers]] = LRUCache(200)
+        self._limits: defaultdict[int, Limit] = defaultdict(Limit)  # by installation
+        self._answers = new_store()
         self._absent: TTLCache[Hashable, bool] = TTLCache(10_000, 300, database.clock)
 
     async def slug(self) -> str:
@@ -89,8 +92,8 @@ class GitHubApp:
 
     def client(self, installation: int, repository: int | None, purpose: Purpose = "api") -> Client:
         credential = partial(self.token, installation, repository, purpose)
-        limit, cache = self._limits.setdefault(installation, (Limit(), Answers(1000)))
-        return Client(self.http, self.settings.api_url, self.clock, credential, limit, cache)
+        cache = Answers(self._answers, installation)
+        return Client(self.http, self.settings.api_url, self.clock, credential, self._limits[installation], cache)
 
     async def token(
         self, installation: int, repository: int | str | None, purpose: Purpose = "api", anew: bool = False

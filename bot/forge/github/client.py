@@ -7,7 +7,6 @@ from typing import Any
 
 import aiohttp
 import gidgethub
-from cachetools import LRUCache
 from gidgethub.aiohttp import GitHubAPI
 from gidgethub.sansio import RateLimit
 
@@ -18,7 +17,6 @@ from bot.forge.model import Quota
 from cowhand.telemetry import SECONDS
 
 API_VERSION = "2022-11-28"
-PAGE = 100
 # A write that is given up on may still land, after the retry has looked for it.
 WRITE_PATIENCE = aiohttp.ClientTimeout(sock_connect=10, sock_read=300)
 
@@ -50,16 +48,6 @@ class Limit:
     until = 0.0
     writes_until = 0.0  # the limit on new content leaves reads alone, and a stop needs only reads
     quota: Quota | None = None  # of the REST API
-
-
-class Answers(LRUCache[str, Any]):
-    """gidgethub's cache. A full last page is left out: its ETag stays the same when it gains a next page."""
-
-    def __setitem__(self, url: str, answer: Any) -> None:
-        etag, _, data, next_page = answer
-        parts = data.values() if isinstance(data, dict) else [data]
-        if next_page or not any(isinstance(part, list) and len(part) == PAGE for part in parts):
-            super().__setitem__(url, (etag, None, data, next_page))  # Last-Modified misses changes within a second
 
 
 class Client(GitHubAPI):
