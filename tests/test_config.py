@@ -34,6 +34,7 @@ budget: $2.50
 instructions: Be brief.
 branch_prefix: bots/cow-
 sign_off: yes
+requester_may_approve: true
 review_new_pull_requests: true
 trusted_bots: ["lint[bot]"]
 harness: other

@@ -83,7 +83,10 @@ def wanted_comments(advance: Advance) -> list[Wanted]:
 
 def _statuses(advance: Advance) -> Iterator[Wanted]:
     session, reports = advance.session, advance.reports
-    for report in [each for each in advance.changed.values() if each.threads]:
+    above: dict[int, str] = {}  # by thread: an earlier request's status, which may not have been posted yet
+    for _, report in sorted(advance.changed.items()):
+        if not report.threads:
+            continue
         body = view.status_text(report, advance.context, report is reports.current, reports.notices)
         delay = delay_for(report, report.position in advance.milestones, advance.context.now)
         for thread in report.threads:
@@ -93,8 +96,10 @@ def _statuses(advance: Advance) -> Iterator[Wanted]:
                 body=body,
                 edit_only=not deserves_a_comment(report, session.state),
                 urgent=report.ending is not None,
+                after=above.get(thread),
             )
-            yield Wanted(status_key(session.id, report, thread), comment, delay)
+            above[thread] = status_key(session.id, report, thread)
+            yield Wanted(above[thread], comment, delay)
 
 
 def _notice(advance: Advance, notice: Notice, is_over: bool) -> Iterator[Wanted]:

@@ -140,7 +140,7 @@ async def test_a_stop_by_e_mail_stops(world, tail):
 
 
 def fetch(*hosts):
-    return bash("; ".join(f"python3 -c 'import urllib.request as r; r.urlopen(\"http://{each}\")'" for each in hosts))
+    return bash("; ".join(f"curl -s http://{each}" for each in hosts))
 
 
 async def test_only_what_still_stands_in_the_way_is_shown(world):

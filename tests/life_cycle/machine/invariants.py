@@ -109,10 +109,12 @@ def no_outdated_call_to_act_is_left(truth, forge):
         "**Waiting.": False,
         "**Repairing": False,
         "**Waiting for checks": False,
-        "**Waiting for an answer": "question" in standing,
-        "**Waiting for approval": standing & {"plan", "hold", "merge"},
+        "**Paused** for an answer": "question" in standing,
+        "**Paused** until a writer approves": standing & {"plan", "hold"},
+        "**Waiting for approval": "merge" in standing,
         "**Needs a person": standing & STUCK,
-        "`/cowhand retry`": truth.is_stopped,
+        "to go on, comment `/cowhand retry`": truth.is_stopped,
+        "I have stopped trying": standing & STUCK,
     }
     for post in [each for each in forge.posts.values() if "/status/" in each.key]:
         for words, is_true in may_be_said.items():
