@@ -394,6 +394,49 @@ class Verified(Event, type="session.verified"):
     output: str = ""  # of the commands that failed
 
 
+class Names(BaseModel):
+    """Of tests or files. There may be thousands, so only the first are kept."""
+
+    first: list[str] = []
+    count: int = 0
+
+    def __bool__(self) -> bool:
+        return self.count > 0
+
+
+class ProofStarted(Step, type="session.proof_started"):
+    commit: str
+
+
+class Proved(Event, type="session.proof"):
+    """What Cowhand saw when it ran the tests with a change and without it. session/proof.py puts it into words."""
+
+    commit: str
+    base: str = ""  # the commit that it was compared with
+    untested: str | None = None  # why there are no results
+    is_cut: bool = False  # to the changed tests
+    has_names: bool = True  # False: each command counts as one test
+    passed: int = 0
+    total: int = 0
+    proven: Names = Names()  # fail without the change, and pass with it
+    is_proven_by_loading: bool = False  # without the change, none of those gets as far as running
+    unproven: Names = Names()  # new or changed, and pass either way
+    untried: Names = Names()  # new, and could not be moved onto the base
+    broken: Names = Names()
+    failing: Names = Names()  # new ones
+    removed: Names = Names()
+    skipped: Names = Names()
+    already_failing: Names = Names()
+    flaky: Names = Names()
+    runner_files: Names = Names()  # in which the change alters how tests are run
+    masked: Names = Names()  # fail once those files are as on the base
+    output: str = ""  # of the run, if it is red
+
+    @property
+    def is_red(self) -> bool:
+        return bool(self.broken or self.failing)
+
+
 class Pull(BaseModel):
     repository: str
     number: int

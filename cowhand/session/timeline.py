@@ -4,6 +4,7 @@ import json
 import re
 
 from cowhand import events as e
+from cowhand.session.proof import proof_lines
 
 WIDTH = 160
 
@@ -26,6 +27,10 @@ def full_text(event: e.Event) -> str:
             return f"{event.repository} {event.commit}\n{event.diff}"
         case e.AgentPrompt():
             return event.system
+        case e.ProofStarted():
+            return f"Running the tests on {event.commit[:7]}"
+        case e.Proved():
+            return "\n".join([*proof_lines(event), event.output]).replace("**", "").strip()
     return json.dumps(event.model_dump(exclude_defaults=True), ensure_ascii=False)
 
 
