@@ -236,8 +236,23 @@ class ToolUse(Step, type="agent.tool_use"):
 class ToolResult(Step, type="agent.tool_result"):
     tool_use_id: str
     content: str
+    images: list[Image] = []
     is_error: bool = False
     seconds: float = 0
+
+
+class Screenshot(Step, type="agent.screenshot"):
+    """An image in the sandbox that the agent has put in its pull request's description."""
+
+    path: str
+    image: Image
+
+
+class Checklist(Event, type="agent.checklist"):
+    """The agent's plan for the latest request. It replaces the one before."""
+
+    steps: list[str]
+    done: int  # how many of them, from the first
 
 
 class Notice(Step, type="harness.notice"):

@@ -54,8 +54,8 @@ class Bash(Tool):
 
 class Editor(Tool):
     """View, create and edit files. Paths may be relative to the repository. `view` numbers the lines of a
-    file or lists a directory. `str_replace` needs old_str to match exactly once. `insert` adds text after
-    insert_line (0 is the top).
+    file, lists a directory or shows an image. `str_replace` needs old_str to match exactly once. `insert` adds
+    text after insert_line (0 is the top).
     """
 
     name = "str_replace_based_edit_tool"
@@ -124,6 +124,16 @@ class Ask(Tool):
 
     name = "ask"
     question: str = Field(min_length=1, max_length=10_000)
+
+
+class Checklist(Tool):
+    """On a long task, show people your plan and how far you are. Update it beside your other calls, never in
+    a reply of its own.
+    """
+
+    name = "checklist"
+    steps: list[str] = Field(max_length=20)
+    done: int = Field(0, ge=0, description="How many are finished.")
 
 
 class Delegate(Tool):

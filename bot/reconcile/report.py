@@ -34,6 +34,7 @@ class Report(BaseModel):
     seconds: float = 0  # of the turns that have ended
     steps: int = 0
     activity: str = ""
+    checklist: e.Checklist | None = None
     waiting: str = ""
     is_model_silent: bool = False
     ending: e.StatusIdle | None = None
@@ -69,6 +70,7 @@ class Report(BaseModel):
             case e.SystemMessage():
                 self._reopen(event)
                 self.activity = event.summary
+                self.checklist = None
                 self.remark = ""
             case e.StatusRunning():
                 self._reopen(event)
@@ -86,6 +88,8 @@ class Report(BaseModel):
             case e.ToolUse() if event.name != Ask.name:
                 self.steps += 1
                 self.activity = call_text(event)[:200] or event.name
+            case e.Checklist():
+                self.checklist = event if event.steps else None
             case e.SandboxStarted():
                 self.why_untested = event.untested
             case e.WorkLeft():

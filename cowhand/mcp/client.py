@@ -1,7 +1,10 @@
 """Talks to an MCP server over any transport. Importing this imports the SDK: see `load_sdk`."""
 
+import asyncio
+import base64
 import json
 import logging
+from contextlib import suppress
 
 import httpx2
 from mcp import Client, MCPError, types
@@ -9,10 +12,12 @@ from mcp.client import Transport
 from mcp.client.oauth import AuthorizationRequiredError, OAuthError
 
 from cowhand.errors import ToolError
-from cowhand.events import Json
+from cowhand.events import Image, Json
+from cowhand.images import Output, prepare_image
 from cowhand.mcp.messages import CALL_SECONDS, Allowed, Call
 
 MOST_PAGES = 50
+MOST_IMAGES = 8  # of one result
 
 # These loggers quote what servers send, which may be a secret.
 for name in ("mcp", "client", "httpx2"):
@@ -36,16 +41,34 @@ async def list_tools(client: Client, allowed: Allowed) -> list[Json]:
     return [{"name": name} | tool for name, tool in tools.items() if allowed.has(name)]
 
 
-async def answer(client: Client, call: Call, allowed: Allowed) -> str:
+async def answer(client: Client, call: Call, allowed: Allowed) -> Output:
     if call.tool is None:
-        return "\n".join(json.dumps(tool, ensure_ascii=False) for tool in await list_tools(client, allowed))
+        tools = await list_tools(client, allowed)
+        return Output(text="\n".join(json.dumps(tool, ensure_ascii=False) for tool in tools))
     result = await client.call_tool(call.tool, call.input)
-    text = "\n".join(map(_as_text, result.content))
+    lines: list[str] = []
+    images: list[Image] = []
+    for block in result.content:
+        has_room = len(images) < MOST_IMAGES and not result.is_error
+        if has_room and (image := await _as_image(block)):
+            images.append(image)
+            lines.append(f"[image {len(images)}]")
+        else:
+            lines.append(_as_text(block))
+    text = "\n".join(lines)
     if not text and result.structured_content is not None:
         text = json.dumps(result.structured_content, ensure_ascii=False)
     if result.is_error:
         raise ToolError(text or "The tool failed, and did not say why.")
-    return text
+    return Output(text=text, images=images)
+
+
+async def _as_image(block: types.ContentBlock) -> Image | None:
+    match block:
+        case types.ImageContent(data=data) | types.EmbeddedResource(resource=types.BlobResourceContents(blob=data)):
+            with suppress(ValueError):  # it is not base64
+                return await asyncio.to_thread(prepare_image, base64.b64decode(data))
+    return None
 
 
 def _as_text(block: types.ContentBlock) -> str:

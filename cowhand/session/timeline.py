@@ -31,6 +31,10 @@ def full_text(event: e.Event) -> str:
             return f"Running the tests on {event.commit[:7]}"
         case e.Proved():
             return "\n".join([*proof_lines(event), event.output]).replace("**", "").strip()
+        case e.Screenshot():
+            return event.path
+        case e.Checklist():
+            return "\n".join(f"[{'x' if at < event.done else ' '}] {step}" for at, step in enumerate(event.steps))
     return json.dumps(event.model_dump(exclude_defaults=True), ensure_ascii=False)
 
 

@@ -21,6 +21,7 @@ from cowhand import events as e
 from cowhand.config.file import parse_config
 from cowhand.config.repository import ConfigError
 from cowhand.errors import ToolError
+from cowhand.images import LARGEST_FILE, LONGEST_SIDE, MOST_PIXELS
 from cowhand.store import memory
 from cowhand.store.schema import jobs
 from cowhand.testing.model import bash, say
@@ -71,9 +72,9 @@ async def test_a_long_thread_keeps_its_latest_comments_and_images(world):
     for number in range(fitting + 2):
         await person.comment(issue, f"Remark {number} {'a' * threads.LONGEST_COMMENT} unseen")
     pictures = [picture(number + 1, 1) for number in range(images.MOST_IMAGES - 2)] + [
-        picture(2 * images.LONGEST_SIDE, 2),
-        picture(1, 1, padding=images.LARGEST_DOWNLOAD),
-        picture(8000, images.MOST_PIXELS // 8000 + 1),
+        picture(2 * LONGEST_SIDE, 2),
+        picture(1, 1, padding=LARGEST_FILE),
+        picture(8000, MOST_PIXELS // 8000 + 1),
     ]
     urls = [world.github.attach(world.repo, each) for each in pictures]
 
@@ -85,7 +86,7 @@ async def test_a_long_thread_keeps_its_latest_comments_and_images(world):
     assert "Remark 1" not in text and "Remark 2" in text and "unseen" not in text
     (request,) = await world.events(issue, e.UserMessage)
     widths = [Image.open(io.BytesIO(base64.b64decode(each.data))).width for each in request.images]
-    assert widths == [*range(2, images.MOST_IMAGES - 1), images.LONGEST_SIDE]
+    assert widths == [*range(2, images.MOST_IMAGES - 1), LONGEST_SIDE]
     assert request.unread_image_urls == [urls[0], *urls[-2:]]
     await world.status(issue, "could not be read")
 

@@ -136,7 +136,7 @@ async def test_oauth_is_refreshed_once_across_bots_and_its_tokens_stay_with_them
     tracker.expire_tokens()
     rush = [ask(each, lease, "find", number=9) for each in (first, second) * 4]
     *answers, _ = await asyncio.gather(*rush, Vault(world.settings(), world.log.database).rotate())
-    assert set(answers) == {(200, '"Ticket 9 is open."')}
+    assert set(answers) == {(200, '{"text": "Ticket 9 is open.", "images": []}')}
     assert (tracker.refreshes, tracker.reuses) == (2, 0)
 
     (worker,) = world.cowhand.workers

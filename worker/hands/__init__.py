@@ -8,10 +8,12 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from cowhand import events as e
 from cowhand.errors import Failure, ToolError
+from cowhand.images import Output
 from cowhand.store.log import LeaseLost
 from cowhand.telemetry import SECONDS, record_error
 from worker.hands.approved import ApprovedPushes
 from worker.hands.base import Hand, current_call
+from worker.hands.checklist import ChecklistHand
 from worker.hands.delegate import DelegateHand
 from worker.hands.github import AskHand, GitHubHand
 from worker.hands.mcp import McpHand
@@ -33,7 +35,7 @@ class Hands:
         self.session = session
         installed, chosen = _installed(), session.state.config.hands
         shell = ShellHand(session, remote=[name for name in chosen if name not in installed])
-        kinds: list[type[Hand]] = [AskHand, RecallHand, MemoryHand, McpHand]
+        kinds: list[type[Hand]] = [AskHand, ChecklistHand, RecallHand, MemoryHand, McpHand]
         kinds += [installed[name] for name in chosen if name in installed]
         self._approved = ApprovedPushes(session, shell)
         self._hands = [shell, GitHubHand(session, shell), DelegateHand(session, shell)]
@@ -50,17 +52,22 @@ class Hands:
             hand = next((each for each in self._hands if each.offers(call.name)), None)
             if hand is None:
                 raise ToolError(f"There is no tool called {call.name}.")
-            content, is_error = await (hand.collect if resumed else hand.execute)(call.name, call.input), False
+            output = await (hand.collect if resumed else hand.execute)(call.name, call.input)
+            is_error = False
         except ToolError as error:
-            content = str(error)
+            output = str(error)
         except (Failure, Park, LeaseLost, SQLAlchemyError):
             raise
         except Exception as error:
             record_error("harness", error)
-            content = f"The tool broke with {type(error).__name__}."
+            output = f"The tool broke with {type(error).__name__}."
         seconds = time.monotonic() - started
         SECONDS.labels("tool").observe(seconds)
-        result = e.ToolResult(tool_use_id=call.id, content=content, is_error=is_error, seconds=seconds)
+        if not isinstance(output, Output):
+            output = Output(text=output)
+        result = e.ToolResult(
+            tool_use_id=call.id, content=output.text, images=output.images, is_error=is_error, seconds=seconds
+        )
         await self.session.emit(result)
         return result
 

@@ -3,10 +3,12 @@ from functools import cache
 
 from cowhand import events as e
 from cowhand.errors import ToolError
+from cowhand.images import Output
 from cowhand.tools import Tool
 from worker.session import LeasedSession
 
 OUTCOME_UNKNOWN = "Outcome unknown: this call was cut off, and may or may not have taken effect. Check first."
+OUTPUT_LIMIT = 24_000
 
 current_call: ContextVar[e.ToolUse] = ContextVar("current_call")
 
@@ -30,11 +32,16 @@ class Hand:
     def offers(self, name: str) -> bool:
         return any(tool.name == name for tool in self.tools)
 
-    async def execute(self, name: str, input: e.Json) -> str:
+    async def output_limit(self) -> int:
+        """How many characters of a result the model is shown."""
+        logged = await self.session.log.get_latest(self.session.id, self.session.state, e.AgentPrompt)
+        return logged.output_limit if logged else OUTPUT_LIMIT
+
+    async def execute(self, name: str, input: e.Json) -> str | Output:
         """Raise ToolError for a failure that the model should read."""
         raise NotImplementedError
 
-    async def collect(self, name: str, input: e.Json) -> str:
+    async def collect(self, name: str, input: e.Json) -> str | Output:
         """In place of execute(), when an earlier worker may have started the call. Never do it twice."""
         raise ToolError(OUTCOME_UNKNOWN)
 
@@ -54,5 +61,5 @@ class Hand:
 class RepeatableHand(Hand):
     """For calls that are safe to make again."""
 
-    async def collect(self, name: str, input: e.Json) -> str:
+    async def collect(self, name: str, input: e.Json) -> str | Output:
         return await self.execute(name, input)

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from cowhand import events as e
 from cowhand.errors import ToolError
+from cowhand.images import Output
 from cowhand.mcp.messages import Call, Clearance, Listing, chosen_servers, load_sdk
 from cowhand.tools import Tool
 from worker.hands.base import Hand
@@ -51,15 +52,15 @@ class McpHand(Hand):
     def offers(self, name: str) -> bool:
         return name.startswith(PREFIX)
 
-    async def execute(self, name: str, input: e.Json) -> str:
+    async def execute(self, name: str, input: e.Json) -> Output:
         session = self.session
         label, _, tool = name.removeprefix(PREFIX).partition("__")
         server = next((each for each in chosen_servers(session.state.config) if _label(each) == label), label)
         wanted = AnyTool(tool=tool, input=input) if tool else AnyTool.parse(input)
         call = Call(server=server, tool=wanted.tool or None, input=wanted.input)
         answer = await session.runtime.gateway.ask(session.lease, "/mcp/call", call.model_dump(), repeatable=False)
-        if isinstance(answer, str):
-            return answer
+        if "program" not in answer:
+            return Output(**answer)
         await load_sdk()
         from worker.hands.mcp_stdio import SandboxedServer
 

@@ -15,6 +15,7 @@ from mcp.shared.message import SessionMessage
 from sqlalchemy.exc import SQLAlchemyError
 
 from cowhand.errors import ToolError
+from cowhand.images import Output
 from cowhand.mcp import client as mcp_client
 from cowhand.mcp.messages import Call, Clearance, Program
 from cowhand.service import cancel, running, trusted_certificates
@@ -31,7 +32,7 @@ STDIO_PORT = 18071
 CA_BUNDLE = f"{WORKSPACE}/.ca-bundle.pem"
 WIRED = f'exec bash -c "$MCP_COMMAND" <>/dev/tcp/127.0.0.1/{STDIO_PORT} >&0'
 SETUP_SECONDS, START_SECONDS, LIFE_SECONDS = 1800, 120, 86400
-LONGEST_MESSAGE = 4 * 2**20
+LONGEST_MESSAGE = 16 * 2**20
 TAIL = 2000
 
 
@@ -41,7 +42,7 @@ class SandboxedServer:
         self._life: asyncio.Task[None] | None = None
         self._client: asyncio.Future[Client]
 
-    async def call(self, call: Call, clearance: Clearance) -> str:
+    async def call(self, call: Call, clearance: Clearance) -> Output:
         if self._life is None or self._life.done():
             self._client = asyncio.get_running_loop().create_future()
             self._life = asyncio.create_task(self._live(clearance.program))

@@ -20,8 +20,7 @@ class RecallHand(RepeatableHand):
 
     async def execute(self, name: str, input: e.Json) -> str:
         call, now = Recall.parse(input), current_call.get().position
-        prompt = await self.session.log.get_latest(self.session.id, self.session.state, e.AgentPrompt)
-        room = (prompt.output_limit if prompt else 24_000) - 200
+        room = await self.output_limit() - 200
         ends = [now, call.before, None if call.stop is None else call.stop + 1]
         stop = max(1, min(end for end in ends if end is not None))
         if call.query:

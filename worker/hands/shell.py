@@ -7,6 +7,7 @@ from functools import partial
 
 from cowhand import events as e
 from cowhand.errors import Failure, ToolError
+from cowhand.images import Output
 from cowhand.store import remote_hands
 from cowhand.telemetry import record_error
 from cowhand.tools import DEFAULT_HAND, Bash, Editor
@@ -18,6 +19,7 @@ from worker.sandbox.fleet import Fleet
 from worker.sandbox.link import CommandResult, OutcomeUnknown
 from worker.sandbox.provider import SandboxError, SandboxGone
 from worker.session import LeasedSession
+from worker.workspace.images import is_image_name, read_image
 from worker.workspace.sandbox import Sandbox
 from worker.workspace.workspace import Workspace
 
@@ -66,12 +68,14 @@ class ShellHand(Hand):
             self._workspaces[hand] = Workspace(session, hand, fleet)
         return self._workspaces[hand]
 
-    async def execute(self, name: str, input: e.Json) -> str:
+    async def execute(self, name: str, input: e.Json) -> str | Output:
         call = Bash.parse(input) if name == Bash.name else Editor.parse(input)
+        if isinstance(call, Editor) and call.command == "view" and is_image_name(call.path):
+            return await self._view_image(call)
         use = partial(self._bash, call) if isinstance(call, Bash) else partial(self._edit, call)
         return await self.in_sandbox(use, call.hand or DEFAULT_HAND)
 
-    async def collect(self, name: str, input: e.Json) -> str:
+    async def collect(self, name: str, input: e.Json) -> str | Output:
         # The resident knows a call by its id, so sending it again is safe, but only to the same resident.
         state, hand = self.session.state, str(input.get("hand") or DEFAULT_HAND)
         if state.latest.get(e.SandboxLost.type, 0) > current_call.get().position:
@@ -134,10 +138,27 @@ class ShellHand(Hand):
 
     async def _edit(self, call: Editor, sandbox: Sandbox) -> str:
         arguments = call.model_dump(exclude_none=True, exclude={"hand"})
+        if call.command == "view":
+            arguments["page_size"] = await self._page_size(call.hand or DEFAULT_HAND)
         result = await sandbox.link.edit(arguments, call_id=current_call.get().id, cwd=sandbox.directory)
         if result.is_error:
             raise ToolError(result.text)
         return result.text
+
+    async def _page_size(self, hand: str) -> int:
+        """What the model is shown of a result, less what the notes beside this one will take."""
+        limit = await self.output_limit()
+        return max(limit // 4, limit - self.workspace(hand).size_of_notes())
+
+    async def _view_image(self, call: Editor) -> Output:
+        images = []
+
+        async def view(sandbox: Sandbox) -> str:
+            images.append(await read_image(sandbox, call.path))
+            return f"{call.path}:"
+
+        text = await self.in_sandbox(view, call.hand or DEFAULT_HAND)
+        return Output(text=text, images=images)
 
     def _report(self, result: CommandResult) -> str:
         remarks = {

@@ -103,7 +103,7 @@ class _Run:
         self.is_halted = reply.discarded
         return None if reply.discarded else reply
 
-    async def _call(self, name: str, input: e.Json) -> tuple[str, bool]:
+    async def _call(self, name: str, input: e.Json) -> e.ToolResult:
         """Runs only what the log says that the model asked for."""
         named = [call for call in self.context.open_calls if call.name == name]
         if not named:
@@ -114,7 +114,8 @@ class _Run:
         await self._log(*map(_refusal, skipped))
         result = await self.hands.answer(call)
         await self._log()
-        return cut(result.content, self.context.prompt.output_limit, result.position), result.is_error
+        shown = cut(result.content, self.context.prompt.output_limit, result.position)
+        return result.model_copy(update={"content": shown})
 
     async def _log(self, *events: e.Event) -> None:
         if events:

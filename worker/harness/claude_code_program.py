@@ -53,7 +53,7 @@ class ModelRequest:
 class ToolRequest:
     name: str
     input: e.Json
-    answer: asyncio.Future[tuple[str, bool]] = field(default_factory=asyncio.Future)
+    answer: asyncio.Future[e.ToolResult] = field(default_factory=asyncio.Future)
 
 
 class Program:
@@ -102,8 +102,11 @@ class Program:
         return {}
 
     async def on_tool_call(self, name: str, input: e.Json) -> e.Json:
-        text, is_error = await self._await_answer(ToolRequest(name, input)) or ("", True)
-        return {"content": [{"type": "text", "text": text if text.strip() else "(no output)"}], "is_error": is_error}
+        dismissed = e.ToolResult(tool_use_id="", content="", is_error=True)
+        result = await self._await_answer(ToolRequest(name, input)) or dismissed
+        text = {"type": "text", "text": result.content if result.content.strip() else "(no output)"}
+        images = [{"type": "image", "mimeType": image.media_type, "data": image.data} for image in result.images]
+        return {"content": [text, *images], "is_error": result.is_error}
 
     async def on_model_request(self, http: web.Request) -> web.Response:
         if not secrets.compare_digest(http.headers.get("x-api-key", "").encode(errors="replace"), self.key.encode()):

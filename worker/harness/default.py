@@ -6,6 +6,7 @@ from cowhand import events as e
 from cowhand.errors import Failure
 from cowhand.store.money import price_of
 from worker.hands import Hands
+from worker.hands.base import OUTPUT_LIMIT
 from worker.hands.memory import readable_notes
 from worker.harness.compaction import Compactor, by_outline, by_summary, by_the_api
 from worker.models.context import Context
@@ -21,7 +22,7 @@ COSTLY_TOKENS = 100_000  # a smaller context is never compacted for the sake of 
 
 class DefaultHarness:
     template = "system"
-    output_limit = 24_000  # characters of a tool's output that the model is shown
+    output_limit = OUTPUT_LIMIT  # characters of a tool's output that the model is shown
     compact_at = 0.7  # of the window
     compactors: Sequence[Compactor] = (by_the_api, by_summary, by_outline)
 
@@ -60,7 +61,7 @@ class DefaultHarness:
 
     def is_time_to_compact(self, session: LeasedSession, context: Context) -> bool:
         state, settings = session.state, session.settings
-        if context.tokens > window_of(state, settings) * self.compact_at:
+        if context.tokens > window_of(state, settings) * self.compact_at or context.is_full_of_images:
             return True
         # A request reserves the price of missing the cache. Once less than that is left, none of it can be used.
         worst = WorstCase(context.tokens, price_of(model_of(state, settings), settings))

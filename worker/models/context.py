@@ -5,7 +5,7 @@ rendered once must render the same way on every worker and in every later releas
 """
 
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from cowhand import events as e
 from cowhand.store.log import Log
@@ -14,6 +14,8 @@ from cowhand.store.money import PROMPT_TOKENS
 THINKING = ("thinking", "redacted_thinking")
 BYTES_PER_TOKEN = 3  # on the low side, so that compaction comes early rather than late
 IMAGE_TOKENS = 3300
+MOST_IMAGES = 80  # some models take 100 in a request
+MOST_IMAGE_BYTES = 15 * 2**20  # and some platforms 20 MB in all
 GO_ON = "Go on."
 NOT_FINISHED = "The turn ended before this call finished. It may have run in part, or not at all."
 
@@ -28,6 +30,10 @@ def cut(text: str, limit: int, position: int) -> str:
 
 def text_block(text: str) -> e.Json:
     return {"type": "text", "text": text}
+
+
+def image_block(image: e.Image) -> e.Json:
+    return {"type": "image", "source": {"type": "base64", **dict(image)}}
 
 
 class Context:
@@ -46,6 +52,7 @@ class Context:
         self._owed: list[e.Json] = []  # opens the next user message, ahead of any input
         self._inputs: list[tuple[int, e.Json]] = []
         self._asides: set[int] = set()  # the positions of inputs that need no reply
+        self._image_sizes: list[int] = []
         self._paused = False
         self._known_tokens = len(prompt.model_dump_json()) // BYTES_PER_TOKEN
 
@@ -79,6 +86,11 @@ class Context:
         unsent = [*self._owed, *(block for _, block in self._inputs)]
         return self._known_tokens + sum(map(_tokens, unsent))
 
+    @property
+    def is_full_of_images(self) -> bool:
+        """They outgrow a request long before they fill the window."""
+        return len(self._image_sizes) > MOST_IMAGES or sum(self._image_sizes) > MOST_IMAGE_BYTES
+
     def request(self, read: int | None = None) -> list[e.Json]:
         """The messages of a request that has read the log up to `read`."""
         blocks = self._owed + [block for at, block in self._inputs if read is None or at <= read]
@@ -91,7 +103,7 @@ class Context:
                 case e.ToolUse():
                     self.open_calls.append(event)
                 case e.ToolResult():
-                    self._close(event.tool_use_id, event.content, event.is_error)
+                    self._close(event.tool_use_id, event.content, event.is_error, event.images)
                 case e.AgentMessage(discarded=True):
                     if all(at <= event.read for at, _ in self._inputs):  # newer input makes it a new request
                         self.discards.append(event)
@@ -117,7 +129,8 @@ class Context:
     def _add_input(self, event: e.UserMessage | e.SystemMessage | e.Notice) -> None:
         blocks = [text_block(event.text)]
         if isinstance(event, e.UserMessage):
-            blocks += [{"type": "image", "source": {"type": "base64", **dict(each)}} for each in event.images]
+            blocks += map(image_block, event.images)
+            self._image_sizes += [len(image.data) for image in event.images]
         self._inputs += [(event.position, block) for block in blocks]
         if isinstance(event, e.Input):
             self.outages, self.discards = 0, []
@@ -131,23 +144,28 @@ class Context:
         self.cache_misses = 0 if reply.usage.get("cache_read_input_tokens") else self.cache_misses + 1
         self._known_tokens = sum(reply.usage.get(kind, 0) for kind in (*PROMPT_TOKENS, "output_tokens"))
 
-    def _close(self, call_id: str, text: str, is_error: bool) -> None:
+    def _close(self, call_id: str, text: str, is_error: bool, images: Sequence[e.Image] = ()) -> None:
         for call in [each for each in self.open_calls if each.id == call_id]:
             self.open_calls.remove(call)
-            self.recent_steps.append(hash((call.name, repr(call.input), text)))
+            self.recent_steps.append(hash((call.name, repr(call.input), text, *(image.data for image in images))))
             shown = cut(text, self.prompt.output_limit, self.position) if text.strip() else "(no output)"
-            result: e.Json = {"type": "tool_result", "tool_use_id": call_id, "content": shown}
+            content = [text_block(shown), *map(image_block, images)] if images else shown
+            self._image_sizes += [len(image.data) for image in images]
+            result: e.Json = {"type": "tool_result", "tool_use_id": call_id, "content": content}
             self._owed.append(result | {"is_error": True} if is_error else result)
 
     def _replace(self, compacted: e.ContextCompacted) -> None:
         self.messages = [{"role": "assistant", "content": [compacted.block]}] if compacted.block else []
         self._owed, self._paused, self.can_shrink = [text_block(compacted.text)], False, False
         self._known_tokens = 0
+        self._image_sizes = []
 
 
 def _tokens(block: e.Json) -> int:
     if block["type"] == "image":
         return IMAGE_TOKENS
+    if isinstance(block.get("content"), list):
+        return sum(map(_tokens, block["content"]))
     return len(block["text" if block["type"] == "text" else "content"].encode()) // BYTES_PER_TOKEN
 
 

@@ -104,6 +104,7 @@ class Forecast:
         """Returns whether that was the last result."""
         self._open_calls.discard(result.tool_use_id)
         self._result_bytes += _most_tokens(cut(result.content, self._output_limit, 0))
+        self._known_tokens += len(result.images) * MOST_IMAGE_TOKENS
         return not self._open_calls
 
     def quote(self, now: float) -> tuple[Need, Estimate]:

@@ -85,12 +85,22 @@ class Workspace:
 
     def with_notes(self, text: str) -> str:
         """Adds what the model has not been told yet."""
+        notes = self._untold_notes()
+        self._notes = []
+        self._told.update(self._standing_notes())
+        return f"{text.rstrip()}{notes}".lstrip("\n") if notes else text
+
+    def size_of_notes(self) -> int:
+        return len(self._untold_notes())
+
+    def _standing_notes(self) -> list[str]:
         state = self.session.state
-        standing = [f"{host} is blocked. {how_to_allow(state.repository, host)}." for host in state.blocked_hosts]
-        standing += self._checkpoints.remarks
-        notes, self._notes = self._notes + [note for note in standing if note not in self._told], []
-        self._told.update(standing)
-        return "\n".join([text.rstrip(), "", "<sandbox>", *notes, "</sandbox>"]).lstrip("\n") if notes else text
+        blocked = [f"{host} is blocked. {how_to_allow(state.repository, host)}." for host in state.blocked_hosts]
+        return [*blocked, *self._checkpoints.remarks]
+
+    def _untold_notes(self) -> str:
+        notes = self._notes + [note for note in self._standing_notes() if note not in self._told]
+        return "\n".join(["\n\n<sandbox>", *notes, "</sandbox>"]) if notes else ""
 
     async def interrupt(self) -> None:
         with suppress(SandboxError):

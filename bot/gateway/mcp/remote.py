@@ -18,6 +18,7 @@ from bot.vault.store import Vault
 from cowhand.config.settings import Settings
 from cowhand.errors import ToolError
 from cowhand.events import Json
+from cowhand.images import Output
 from cowhand.mcp import client as mcp_client
 from cowhand.mcp.messages import CALL_SECONDS, Allowed, Call
 from cowhand.service import tls_context
@@ -41,15 +42,17 @@ class Remote:
             self._auth = BearerAuth(server.secret, allow_insecure_http=True)
 
     async def tools(self, seconds: float) -> list[Json]:
-        return list(await self._use(lambda client: mcp_client.list_tools(client, self.allowed), seconds, seconds))
+        tools = await self._use(lambda client: mcp_client.list_tools(client, self.allowed), seconds, seconds)
+        return list(self._scrubber.json(tools))
 
-    async def call(self, call: Call, before_sending: Callable[[], Awaitable[None]]) -> str:
-        async def send(client: Client) -> str:
+    async def call(self, call: Call, before_sending: Callable[[], Awaitable[None]]) -> Output:
+        async def send(client: Client) -> Output:
             await before_sending()
             self._was_sent = call.tool is not None
             return await mcp_client.answer(client, call, self.allowed)
 
-        return _cut(await self._use(send, CONNECT_SECONDS, CALL_SECONDS))
+        output = await self._use(send, CONNECT_SECONDS, CALL_SECONDS)
+        return Output(text=_cut(self._scrubber.text(output.text)), images=output.images)
 
     async def _use(self, work: Callable[[Client], Awaitable[Any]], to_connect: float, to_work: float) -> Any:
         http = httpx2.AsyncClient(
@@ -82,7 +85,7 @@ class Remote:
             if not isinstance(outcome, ToolError):
                 record_error("gateway", outcome, mcp=self.name)
             raise ToolError(_cut(self._scrubber.text(mcp_client.explain(self.name, outcome, self._was_sent))))
-        return self._scrubber.json(outcome)
+        return outcome
 
     async def _note_token(self, request: httpx2.Request) -> None:
         self._scrubber.add(request.headers.get("Authorization"))

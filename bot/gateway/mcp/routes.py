@@ -82,4 +82,5 @@ class McpServers:
         if isinstance(server, StdioServer):
             await before_sending()
             return web.json_response(Clearance(program=server.program, allowed=allowed).model_dump())
-        return web.json_response(await (await self._remote(call.server, server, allowed)).call(call, before_sending))
+        remote = await self._remote(call.server, server, allowed)
+        return web.json_response((await remote.call(call, before_sending)).model_dump())

@@ -5,7 +5,6 @@ from __future__ import annotations
 import codecs
 import contextlib
 import io
-import itertools
 import os
 import re
 from collections.abc import Iterator
@@ -18,6 +17,7 @@ MAX_EDITABLE = 16 * MB
 MAX_VIEW = 256 * 1024
 MAX_LINE = 16 * 1024
 MAX_LISTING = 1000
+FOOTER = 200  # room on a page for the line that says how to go on
 
 
 def open_text(path: str) -> BinaryIO:
@@ -44,7 +44,14 @@ def text_argument(arguments: dict[str, Any], name: str) -> bytes:
     return value.encode(errors="replace")
 
 
-def numbered(file: BinaryIO, first: int, last: int) -> str:
+def next_page(file: BinaryIO, number: int, last: int) -> str:
+    """The file has been read to the end of line `number`, which is the first that is not shown."""
+    rest = file.read(MAX_EDITABLE)
+    length = "" if len(rest) == MAX_EDITABLE else f" to line {number + sum(1 for _ in io.BytesIO(rest))}"
+    return f"[The file goes on{length}. Use view_range [{number}, {last}] for the next page.]"
+
+
+def numbered(file: BinaryIO, first: int, last: int, room: int = MAX_VIEW) -> str:
     shown: list[str] = []
     size = number = 0
     while number != last and (line := file.readline(MAX_LINE)):
@@ -54,12 +61,13 @@ def numbered(file: BinaryIO, first: int, last: int) -> str:
             cut = True
         if number < first:
             continue
-        if size > MAX_VIEW:
-            shown.append(f"[The file goes on. Use view_range to see it from line {number}.]")
-            break
         text = line.decode("utf-8-sig" if number == 1 else "utf-8", "backslashreplace").rstrip("\r\n")
-        shown.append(f"{number:6}\t{text}{' [line cut]' if cut else ''}")
-        size += len(shown[-1])
+        row = f"{number:6}\t{text[:room]}{' [line cut]' if cut or len(text) > room else ''}"
+        size += len(row) + 1
+        if shown and size > room:
+            shown.append(next_page(file, number, last))
+            break
+        shown.append(row)
     if number and not shown:
         raise Refusal(f"view_range starts at line {first}, but the file has {number} lines.")
     return "\n".join(shown) or "[The file is empty.]"
@@ -75,18 +83,28 @@ def listing(directory: str, depth: int) -> Iterator[str]:
                     yield from (f"{entry.name}/{name}" for name in listing(entry.path, depth - 1))
 
 
+def view_directory(path: str, room: int) -> str:
+    shown = [f"{path}, two levels deep, without hidden files:"]
+    room -= len(shown[0])
+    for name in listing(path, 2):
+        room -= len(name) + 1
+        if room < 0 or len(shown) > MAX_LISTING:
+            shown.append("[There is more. View a subdirectory, or use bash.]")
+            break
+        shown.append(name)
+    return "\n".join(shown)
+
+
 def view(path: str, arguments: dict[str, Any]) -> str:
+    room = max(FOOTER, min(MAX_VIEW, arguments.get("page_size", MAX_VIEW)) - FOOTER)
     if os.path.isdir(path):
-        names = list(itertools.islice(listing(path, 2), MAX_LISTING + 1))
-        if len(names) > MAX_LISTING:
-            names[-1] = "[There is more. View a subdirectory, or use bash.]"
-        return "\n".join([f"{path}, two levels deep, without hidden files:", *names])
+        return view_directory(path, room)
     span = arguments.get("view_range") or [1, -1]
     is_pair = isinstance(span, list) and [type(number) for number in span] == [int, int]
     if not is_pair or span[0] < 1 or (span[1] < span[0] and span[1] != -1):
         raise Refusal("view_range must be [first, last], counted from 1, with -1 for the end of the file.")
     with open_text(path) as file:
-        return numbered(file, *span)
+        return numbered(file, span[0], span[1], room)
 
 
 def create(path: str, arguments: dict[str, Any]) -> str:
