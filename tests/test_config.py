@@ -27,6 +27,7 @@ extra_setup: pip install rich
 build: make ext
 test: pytest -x
 path: [$HOME/bin]
+setup_session: false
 downloads: false
 model: some-model
 effort: high

@@ -1,16 +1,19 @@
 """Tries a configuration in a real sandbox, with no model."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import anthropic
 
 from cowhand import events as e
+from cowhand.config.repository import Config
 from cowhand.config.settings import Settings
 from cowhand.errors import Failure
 from cowhand.store import leases
 from cowhand.store.log import Log
+from cowhand.store.set_up import keep_recipe
 from worker.app import choose_provider
 from worker.gateway import Gateway
 from worker.models.model import Model
@@ -20,7 +23,8 @@ from worker.runtime import Runtime
 from worker.sandbox.fleet import Fleet
 from worker.session import LeasedSession
 from worker.workspace.boot import NO_TESTS
-from worker.workspace.recipe import plan_for
+from worker.workspace.recipe import may_use_set_up_session, plan_for
+from worker.workspace.repair import needs_repair
 
 LEASE_SECONDS = 86400
 
@@ -29,6 +33,7 @@ LEASE_SECONDS = 86400
 class Trial:
     works: bool
     untested: str | None = None
+    needs_repair: bool = False
 
 
 @asynccontextmanager
@@ -49,8 +54,20 @@ async def without_a_model(
             await fleet.clear()
 
 
-async def try_config(session: LeasedSession, say: Callable[[str], None]) -> Trial:
+async def try_config(
+    session: LeasedSession, say: Callable[[str], None], look_up_recipe: Callable[[], Awaitable[Config | None]]
+) -> Trial:
+    """Where the tests do not start, it goes on as a session would: with the recipe that a set-up session found."""
     try:
+        trial = await _try(session, say)
+        if not (trial.needs_repair and may_use_set_up_session(session)):
+            return trial
+        if not (found := await look_up_recipe()):
+            say("A request would start a set-up session, unless one has tried already. None has left a recipe here.")
+            return trial
+        say("\nA set-up session has found another recipe, which sessions use in its place.")
+        inputs = (await plan_for(session)).inputs
+        await session.write(partial(keep_recipe, state=session.state, recipe=found, inputs=inputs))
         return await _try(session, say)
     except Failure as failure:
         say(str(failure))
@@ -79,4 +96,5 @@ async def _try(session: LeasedSession, say: Callable[[str], None]) -> Trial:
     if booted.untested:
         say(f"Untested: {booted.untested}.")
     has_failed = booted.setup_failed or booted.problems or failures or any(each.cause for each in booted.verdicts)
-    return Trial(works=not has_failed and booted.untested in (None, NO_TESTS), untested=booted.untested)
+    works = not has_failed and booted.untested in (None, NO_TESTS)
+    return Trial(works, booted.untested, needs_repair(booted))

@@ -150,6 +150,8 @@ async def _hiding(git: Git, state: State, repository: Repository) -> list[str]:
         hidden.append(f"!refs/seen/{seen}")
     if await spent_tip(git, state, repository):
         hidden.append(f"refs/heads/{state.grant.branch}")
+    if state.is_set_up and repository == state.repository:
+        hidden += ["refs/heads", f"!refs/heads/{repository.default_branch}"]
     return [option for ref in hidden for option in ("-c", f"transfer.hideRefs={ref}")]
 
 

@@ -22,7 +22,7 @@ LONGEST_TEMPLATE = 8_000
 # Keys that choose or restrict, and hold nobody's words, commands or addresses.
 RULES = {
     *("protected_paths", "budget", "model", "effort", "harness", "mcp", "hands", "trusted_bots", "downloads"),
-    *("branch_prefix", "sign_off", "review_new_pull_requests", "requester_may_approve"),
+    *("branch_prefix", "sign_off", "review_new_pull_requests", "requester_may_approve", "setup_session"),
 }
 
 

@@ -1,9 +1,12 @@
 """Tries a work tree's configuration on its last commit, in this process."""
 
 import logging
+import re
+import subprocess
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 import click
@@ -17,12 +20,15 @@ from cowhand.cli.support import open_log
 from cowhand.config.file import parse_config
 from cowhand.config.repository import Config
 from cowhand.config.settings import load_settings
+from cowhand.errors import Misconfigured
 from cowhand.session.timeline import printable
+from cowhand.store.database import open_database
 from cowhand.store.log import new_session_id
+from cowhand.store.set_up import all_found
 from cowhand.telemetry import configure_logging
 from worker.session import LeasedSession
 from worker.trial import try_config, without_a_model
-from worker.workspace.tools import cache_directory
+from worker.workspace.tool_cache import cache_directory
 
 
 async def check_config(directory: Path) -> None:
@@ -33,10 +39,32 @@ async def check_config(directory: Path) -> None:
     config = parse_config(path.read_bytes(), str(path)) if path else Config()
     click.echo(f"{path} is valid." if path else "There is no .github/cowhand.yml, so everything is inferred.")
     async with passing_session(directory, config) as session:
-        trial = await try_config(session, lambda line: click.echo(printable(line)))
+        trial = await try_config(session, lambda line: click.echo(printable(line)), partial(found_recipe, directory))
     if not trial.works:
         raise click.ClickException("This configuration does not work yet.")
     click.echo("Setup works, but there is nothing to test." if trial.untested else "This configuration works.")
+
+
+async def found_recipe(directory: Path) -> Config | None:
+    """What a set-up session of this machine's deployment has found, for the directory or for one of its remotes."""
+    settings = load_settings(with_app=False)
+    if not settings.database_url and not Path(settings.database.removeprefix("sqlite:///")).exists():
+        return None
+    remotes = ["git", "-C", str(directory), "config", "--get-regexp", r"^remote\..*\.url$"]
+    listing = subprocess.run(remotes, capture_output=True, text=True, errors="replace").stdout
+    addresses = [str(directory), *(line.partition(" ")[2] for line in listing.splitlines())]
+    try:
+        async with open_database(settings.database) as database:
+            stored = await database.read(all_found)
+    except Misconfigured as error:
+        click.echo(f"No stored recipe could be looked up. {error}")
+        return None
+    return next((each.recipe for each in stored if _owner_and_name(each.url) in map(_owner_and_name, addresses)), None)
+
+
+def _owner_and_name(address: str) -> list[str]:
+    """The same, however the address is spelt."""
+    return re.split("[/:]", address.lower().rstrip("/").removesuffix(".git"))[-2:]
 
 
 @asynccontextmanager

@@ -25,6 +25,7 @@ SERVICE_IMAGES = {
     "redis": ("redis", "valkey"),
     "mongo": ("mongo", "mongodb"),
 }
+RECIPE_KEYS = ("image", "tools", "services", "env", "path", "setup", "extra_setup", "build", "start", "test")
 
 
 class ConfigError(Misconfigured):
@@ -229,6 +230,7 @@ class Config(BaseModel):
     verify: Texts = Field([], description="Commands that Cowhand runs on the pushed commit, and reports.")
     env: Variables = Field({}, description="Environment variables in the sandbox. Never put a secret here.")
     path: Texts = Field([], description="Directories to put first on PATH: in the repository, or under $HOME/.")
+    setup_session: bool = Field(True, description="If the tests do not start, let a model look for a better recipe.")
     downloads: bool = Field(True, description="Let the agent download from the hosts that served packages to setup.")
     network: Hosts = Field(
         [], description="Hosts that the agent may reach: example.com, *.example.com or example.com:8443."

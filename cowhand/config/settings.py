@@ -78,6 +78,7 @@ class Settings(BaseSettings):
     prices: dict[str, Price] = {}
     budget: PositiveFloat = 10
     max_budget: PositiveFloat = 100
+    setup_budget: float = Field(2, ge=0, allow_inf_nan=False)
     installation_daily_cap: PositiveFloat = 100
     installation_monthly_cap: PositiveFloat | None = None
     repository_daily_cap: PositiveFloat | None = None
@@ -99,6 +100,7 @@ class Settings(BaseSettings):
     sandbox_env: dict[str, str] = {}
     conda_channel: str = "conda-forge"
     tool_cache: Path | None = None
+    tool_cache_mb: PositiveInt = 10_000
     idle_sandboxes: PositiveInt = 16
     free_disk_mb: int = Field(1000, ge=0)
     waiting_sandboxes: int = Field(4, ge=0)

@@ -12,6 +12,7 @@ from cowhand.session.work import Work
 
 MOST_EARLIER_STOPS = 10
 MOST_REFUSALS = 5
+SET_UP_HARNESS = "set-up"
 
 
 class Hold(BaseModel):
@@ -98,6 +99,11 @@ class State(Work):
     @property
     def is_review(self) -> bool:
         return not self.repository.writable
+
+    @property
+    def is_set_up(self) -> bool:
+        """It looks for a way to run the repository's tests, on behalf of its parent."""
+        return self.origin.harness == SET_UP_HARNESS and bool(self.origin.ancestors)
 
     @property
     def place(self) -> str:

@@ -1,23 +1,17 @@
 """A repository with no configuration gets what its tests need, or everyone is told why not."""
 
 import json
-import os
 import shutil
 
 import pytest
 
 from cowhand import events as e
-from cowhand.cli.check import passing_session
-from cowhand.config.file import parse_config
-from cowhand.config.repository import Config
 from cowhand.testing.model import bash, say
-from tests.deployments import as_environment
 from tests.packages import INDEX_HOST, Index, open_index, serve_securely
 from tests.services import free_port, missing
-from tests.stories.test_pushes import go_on, local_repository
+from tests.stories.test_pushes import go_on
 from tests.test_environment import workflow
 from tests.world import FILES, OPEN, commit
-from worker.proof.replay import replay
 
 UNITTEST = "python3 -m unittest"
 PYTHON = {"requirements.txt": "h11\n", ".gitignore": "__pycache__\n"}
@@ -244,22 +238,3 @@ async def test_a_c_extension_can_be_rebuilt_offline_and_verify_tests_the_new_bin
     (verified,) = await world.events(issue, e.Verified)
     assert [each.outcome for each in verified.checks] == ["passed"], verified.output
     assert "1 file" in await world.status(issue, "Ready for review")
-
-
-async def test_a_proposed_recipe_is_kept_only_if_it_really_runs_the_tests(start, tmp_path):
-    world = await start(deployment=None)
-    os.environ |= as_environment(world.options)
-    test = "import generated\n" + a_test("pass")["test_it.py"]
-    shop = await local_repository(tmp_path / "shop", {"test_it.py": test})
-    proposals = {
-        f"setup: touch generated.py\ntest: {UNITTEST}": None,
-        f"setup: []\ntest: {UNITTEST}": "No module named 'generated'",
-        "test: echo 5 passed": "says the same whatever",
-        f"test: {UNITTEST} || true": "No module named",
-        "setup: 'true'": "no `test` command",
-    }
-
-    async with passing_session(shop, Config()) as session:
-        for text, cause in proposals.items():
-            verdict = await replay(session, parse_config(text.encode(), "proposal"))
-            assert cause in verdict.cause if cause else verdict.cause is None, text

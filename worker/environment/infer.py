@@ -1,5 +1,7 @@
 """A repository's files and its configuration in, a recipe out. Nothing here runs anything."""
 
+from dataclasses import replace
+
 from cowhand.config.repository import Config, split_tool
 from worker.environment import jobs as in_job
 from worker.environment import versions
@@ -20,9 +22,12 @@ MAX_PROJECTS = 8
 INSTALLERS = ("uv", "poetry", "pdm", "pipenv", "pnpm", "yarn", "bundler", "composer")
 
 
-def recipe_of(tree: Tree, config: Config) -> Recipe:
-    """What is inferred, under what the configuration says."""
-    inferred = _infer(tree, installs=config.setup is None)
+def recipe_of(tree: Tree, config: Config, proposal: Config | None = None) -> Recipe:
+    """What is inferred, or else what a set-up session has proposed, under what the configuration says."""
+    if proposal:
+        inferred = replace(stated_recipe(tree, proposal), sources=["a set-up session"])
+    else:
+        inferred = _infer(tree, installs=config.setup is None)
     recipe = stated_recipe(tree, config)
     recipe.image = config.image or inferred.image
     recipe.sources += inferred.sources
@@ -37,7 +42,7 @@ def recipe_of(tree: Tree, config: Config) -> Recipe:
     recipe.env = inferred.env | recipe.env
     recipe.path = list(dict.fromkeys(recipe.path + inferred.path))
     if config.setup is None:
-        recipe.setup = inferred.setup + recipe.setup
+        recipe.setup = inferred.setup + [each for each in recipe.setup if each not in inferred.setup]
         recipe.build = recipe.build or inferred.build
         recipe.start = recipe.start or inferred.start
     if config.test is None:

@@ -29,6 +29,17 @@ MANIFEST = re.compile(
 )
 COMPILED = re.compile(r"\.(c|cc|cpp|cxx|h|hpp|pyx|pxd|rs|proto)$|(^|/)(CMakeLists\.txt|meson\.build)$")
 TEST_FILE = re.compile(r"(^|/)(tests?|specs?|__tests__)/|(^|/)test_[^/]*$|[._-](test|spec)s?\.\w+$|[a-z]Tests?\.\w+$")
+ONLY_TEST_FILE = re.compile(r"(^|/)tests?\.\w+$")
+NOT_CODE = re.compile(
+    r"""(^|/)(\.|__init__\.py$|Makefile$|README$|Dockerfile)
+    | \.(md|rst|txt|in|pdf|html|css|ya?ml|jsonc?|toml|ini|cfg|xml|csv|lock|env|sql|png|jpe?g|gif|svg)$""",
+    re.VERBOSE | re.IGNORECASE,
+)
+
+
+def is_test_code(path: str) -> bool:
+    """Not the likes of .github/workflows/run-tests.yml, spec/openapi.yaml or tests/.gitkeep."""
+    return bool(TEST_FILE.search(path) or ONLY_TEST_FILE.search(path)) and not NOT_CODE.search(path)
 
 
 async def read_tree(paths: Collection[str], fetch: Fetch, reader: Callable[[Tree], T]) -> tuple[T, Tree]:

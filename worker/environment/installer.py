@@ -7,6 +7,7 @@ and a `Delivery` goes to stdout.
 import asyncio
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -96,6 +97,9 @@ async def fulfil(order: Order) -> Delivery:
             show_progress=False,
             alternative_target_prefix=f"{order.destination}/{number}",
         )
+        for record in records:  # the cache drops those that were used longest ago
+            with suppress(FileNotFoundError):
+                os.utime(order.cache / "packages" / f"{record.name.normalized}-{record.version}-{record.build}")
         installed = {each.name.normalized: str(each.version) for each in records} | installed
     return Delivery(
         prefixes=len(prefixes), installed={name: installed[name] for name in order.missing if name in installed}

@@ -19,6 +19,7 @@ from worker.hands.github import AskHand, GitHubHand
 from worker.hands.mcp import McpHand
 from worker.hands.memory import MemoryHand
 from worker.hands.recall import RecallHand
+from worker.hands.recipe import RecipeHand
 from worker.hands.shell import ShellHand
 from worker.session import LeasedSession, Park
 
@@ -40,6 +41,8 @@ class Hands:
         self._approved = ApprovedPushes(session, shell)
         self._hands = [shell, GitHubHand(session, shell), DelegateHand(session, shell)]
         self._hands += [kind(session) for kind in kinds]
+        if session.state.is_set_up:  # no thread and no note may reach it
+            self._hands = [shell, RecallHand(session), RecipeHand(session)]
 
     async def definitions(self) -> list[e.Json]:
         return [definition for hand in self._hands for definition in await hand.definitions()]

@@ -137,10 +137,12 @@ async def _check_out(booted: Booted, repository: Repository, commit: str | None)
     is_own = repository == state.repository
     if not is_own:
         await clone(booted.sandbox, repository)
+    heads = "\n".join(f"{sha} {branch}" for branch, sha in booted.plan.heads.items())
     result = await booted.sandbox.script(
         "checkout",
         repository,
-        HEADS="\n".join(f"{sha} {branch}" for branch, sha in booted.plan.heads.items()) if is_own else "",
+        HEADS=heads if is_own else "",
+        MUST_PRUNE="yes" if state.is_set_up else "",  # a snapshot has branches that the gateway hides from it
         SEEN=(state.grant.commit or "") if is_own else "",
         DETACH=(commit or ("" if repository.writable else state.grant.commit) or "") if is_own else "",
         NAME=state.origin.author.name,

@@ -20,6 +20,7 @@ from worker.workspace.sandbox import Reach, Sandbox
 from worker.workspace.services import start_services
 from worker.workspace.setup import read_record, set_variables
 
+NOT_TRIED = "the tests could not be tried"
 KEPT_FOR_A_REPOSITORY = 5
 KEPT = TypeAdapter(dict[str, list[Verdict]])
 _probing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -49,7 +50,7 @@ async def verdicts_for(session: LeasedSession, fleet: Fleet, plan: Plan, snapsho
             async with offline_copy(session, fleet, plan, snapshot) as copy:
                 verdicts = await probe_all(copy, plan)
         except SandboxError as error:
-            return [Verdict(command=plan.recipe.suites[0].command, cause=f"the tests could not be tried: {error}")]
+            return [Verdict(command=plan.recipe.suites[0].command, cause=f"{NOT_TRIED}: {error}")]
         await session.log.database.write(lambda connection: keep(connection, verdicts))
         return verdicts
 
@@ -67,8 +68,10 @@ async def offline_copy(session: LeasedSession, fleet: Fleet, plan: Plan, snapsho
             record = await read_record(sandbox)
             sandbox.download_hosts = record.download_hosts
             set_variables(sandbox, plan, record, sandbox.env["PATH"])
-            if record.commit != (head := plan.heads[repository.default_branch]):
-                await sandbox.run(f"git fetch --quiet origin && git checkout --quiet --force --detach {head}")
+            head = plan.heads[repository.default_branch]
+            fetch = "" if record.commit == head else "git fetch --quiet origin && "
+            # As in the agent's sandbox, this undoes what setup did to tracked files.
+            await sandbox.run(f"{fetch}git checkout --quiet --force --detach {head}")
             yield sandbox
         finally:
             await sandbox.link.close()

@@ -4,13 +4,15 @@ import base64
 import hashlib
 import json
 from dataclasses import dataclass
+from functools import partial
 
 from cachetools import LRUCache
 
 from cowhand.config.repository import Config
 from cowhand.service import trusted_certificates
+from cowhand.store.set_up import read_history
 from worker.environment import inputs
-from worker.environment.infer import DEFAULT_IMAGE, recipe_of, stated_recipe
+from worker.environment.infer import DEFAULT_IMAGE, recipe_of
 from worker.environment.recipe import Recipe
 from worker.session import LeasedSession
 from worker.workspace.indexes import index_notes, usable_indexes
@@ -41,21 +43,36 @@ class Plan:
     notes: list[str]
     heads: dict[str, str]  # where the branches that the session needs stand now
     is_setup_stated: bool  # and not inferred
+    inputs: str  # a digest of all that decides whether the rules' own recipe works
+    is_proposed: bool  # by a set-up session
 
     @property
     def recipe(self) -> Recipe:
         return self.reading.recipe
 
 
-_readings: LRUCache[tuple[str, str, bool], Reading] = LRUCache(256)
+_readings: LRUCache[tuple[str, str, str], Reading] = LRUCache(256)
+
+
+def may_use_set_up_session(session: LeasedSession) -> bool:
+    """A team that states `setup` has said how it wants things done."""
+    config = session.state.config
+    return config.setup_session and config.setup is None and session.settings.setup_budget > 0
 
 
 async def plan_for(session: LeasedSession, proposal: Config | None = None) -> Plan:
-    """A `proposal` is a whole recipe, to which nothing inferred or configured is added."""
-    settings, state = session.settings, session.state
-    config = proposal or state.config
+    """A `proposal` stands in place of what is inferred, and of any recipe that a set-up session has found."""
+    settings, state, config = session.settings, session.state, session.state.config
     heads: dict[str, str] = await session.runtime.gateway.ask(session.lease, "/source/heads")
-    reading = await _read(session, heads[state.repository.default_branch], config, is_whole=proposal is not None)
+    commit = heads[state.repository.default_branch]
+    reading = await _read(session, commit)
+    machine = [session.runtime.fleet.provider.name, settings.sandbox_image, settings.sandbox_env]
+    digest = _digest([reading.inputs, reading.recipe.as_yaml(), machine])
+    if not proposal and may_use_set_up_session(session):
+        history = await session.log.database.read(partial(read_history, state=state))
+        proposal = history.recipe_for(digest)
+    if proposal:
+        reading = await _read(session, commit, proposal)
     recipe = reading.recipe
     certificates = trusted_certificates(settings)
     env = dict.fromkeys(CA_VARIABLES.split(), CA_BUNDLE) if certificates else {}
@@ -68,17 +85,24 @@ async def plan_for(session: LeasedSession, proposal: Config | None = None) -> Pl
     shaping = [granted, image, installed, env, reading.manifests, certificates, indexes, settings.conda_channel]
     return Plan(
         reading=reading,
-        key=hashlib.sha256(json.dumps(shaping, sort_keys=True).encode()).hexdigest()[:32],
+        key=_digest(shaping),
         image=image,
         env=env,
         notes=[*recipe.notes, *index_notes(session, indexes)],
         heads=heads,
-        is_setup_stated=config.setup is not None,
+        is_setup_stated=config.setup is not None or proposal is not None,
+        inputs=digest,
+        is_proposed=proposal is not None,
     )
 
 
-async def _read(session: LeasedSession, commit: str, config: Config, is_whole: bool) -> Reading:
-    key = commit, config.model_dump_json(), is_whole
+def _digest(values: object) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:32]
+
+
+async def _read(session: LeasedSession, commit: str, proposal: Config | None = None) -> Reading:
+    config = session.state.config
+    key = commit, config.model_dump_json(), proposal.model_dump_json() if proposal else ""
     if reading := _readings.get(key):
         return reading
     gateway = session.runtime.gateway
@@ -88,9 +112,8 @@ async def _read(session: LeasedSession, commit: str, config: Config, is_whole: b
         encoded = await gateway.ask(session.lease, "/source/blobs", {path: blobs[path] for path in paths})
         return {path: base64.b64decode(data) for path, data in encoded.items()}
 
-    reader = stated_recipe if is_whole else recipe_of
-    recipe, tree = await inputs.read_tree(blobs, fetch, lambda tree: reader(tree, config))
-    has_test_files = any(map(inputs.TEST_FILE.search, blobs))
+    recipe, tree = await inputs.read_tree(blobs, fetch, lambda tree: recipe_of(tree, config, proposal))
+    has_test_files = any(map(inputs.is_test_code, blobs))
     reading = _readings[key] = Reading(
         recipe, inputs.digest(blobs), inputs.digest(blobs, tree.contents), has_test_files
     )

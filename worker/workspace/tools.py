@@ -7,16 +7,12 @@ provider has to know of it.
 import asyncio
 import re
 import shlex
-import shutil
 import sys
-import tempfile
-import time
 from asyncio.subprocess import DEVNULL, PIPE, Process
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import count
-from pathlib import Path
 
 from pydantic import ValidationError
 
@@ -26,10 +22,10 @@ from worker.environment import versions
 from worker.environment.catalogue import HIDDEN_DIRECTORIES, known
 from worker.environment.installer import Delivery, Order
 from worker.workspace.sandbox import LONGEST_SECONDS, Sandbox
+from worker.workspace.tool_cache import cache_directory, staging_directory
 
 PLATFORMS = {"x86_64": "linux-64", "aarch64": "linux-aarch64", "ppc64le": "linux-ppc64le"}
 PART_BYTES = 32 * 2**20
-ABANDONED_SECONDS = 86400
 # The sandbox's own compiler knows nothing of conda-forge's libraries.
 FOR_COMPILERS = {"CPATH": "include", "LIBRARY_PATH": "lib", "LD_RUN_PATH": "lib", "PKG_CONFIG_PATH": "lib/pkgconfig"}
 ACTIVATE = r"""
@@ -53,10 +49,6 @@ class Tools:
     env: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     failure: str | None = None
-
-
-def cache_directory(settings: Settings) -> Path:
-    return (settings.tool_cache or settings.home / "tools").expanduser().absolute()
 
 
 async def provide(sandbox: Sandbox, wanted: Mapping[str, str]) -> Tools:
@@ -108,19 +100,15 @@ async def _deliver(sandbox: Sandbox, missing: dict[str, str], present: dict[str,
     match = re.match(r"(\w+)\nglibc (\d+\.\d+)", system)
     if not match or match[1] not in PLATFORMS:
         raise ToolsUnavailable("conda-forge's packages need an image with glibc, on x86-64, ARM64 or POWER")
-    cache = cache_directory(settings)
     try:
-        cache.mkdir(mode=0o700, parents=True, exist_ok=True)
-        await asyncio.to_thread(_sweep, cache)
-        staging = Path(tempfile.mkdtemp(prefix="staging-", dir=cache))
-        try:
+        async with staging_directory(settings) as staging:
             order = Order(
                 missing=missing,
                 present=present,
                 platform=PLATFORMS[match[1]],
                 glibc=match[2],
                 channel=settings.conda_channel,
-                cache=cache,
+                cache=cache_directory(settings),
                 staging=staging / "prefixes",
                 destination=_destination(sandbox),
             )
@@ -128,18 +116,8 @@ async def _deliver(sandbox: Sandbox, missing: dict[str, str], present: dict[str,
             if delivery.prefixes:
                 await _send(sandbox, order)
             return delivery
-        finally:
-            await asyncio.to_thread(shutil.rmtree, staging, ignore_errors=True)
     except OSError as error:  # a timeout is one
         raise ToolsUnavailable(error.strerror or "it took too long") from error
-
-
-def _sweep(cache: Path) -> None:
-    """Removes what a worker left when it was killed."""
-    for staging in cache.glob("staging-*"):
-        with suppress(FileNotFoundError):
-            if time.time() - staging.stat().st_mtime > ABANDONED_SECONDS:
-                shutil.rmtree(staging, ignore_errors=True)
 
 
 async def _unpack(order: Order, settings: Settings) -> Delivery:

@@ -13,10 +13,11 @@ from worker.prompts import prompt
 from worker.sandbox.fleet import Fleet
 from worker.sandbox.provider import SandboxError, SandboxGone
 from worker.session import LeasedSession
-from worker.workspace.boot import boot, get_ready
+from worker.workspace.boot import get_ready
 from worker.workspace.branch import Branch
 from worker.workspace.checkpoints import Checkpoints, may_change_files
 from worker.workspace.recipe import plan_for
+from worker.workspace.repair import boot_repaired
 from worker.workspace.sandbox import Sandbox, how_to_allow
 from worker.workspace.services import start_services
 
@@ -157,7 +158,7 @@ class Workspace:
 
     async def _boot(self, call: e.ToolUse) -> Sandbox:
         began, session = time.monotonic(), self.session
-        booted = await boot(session, self.fleet)
+        booted = await boot_repaired(session, self.fleet)
         self._sandbox = sandbox = booted.sandbox
         try:
             restored = await self._checkpoints.restore(sandbox)

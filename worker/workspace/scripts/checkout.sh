@@ -7,7 +7,9 @@ export GIT_LFS_SKIP_SMUDGE=1
 
 fetched=$(git for-each-ref --format='%(objectname) %(refname:lstrip=3)' \
   "refs/remotes/origin/$DEFAULT_BRANCH" "refs/remotes/origin/$BASE" "refs/remotes/origin/$BRANCH")
-[ -z "$HEADS" ] || [ "$fetched" = "$HEADS" ] || git fetch --quiet --prune --no-recurse-submodules origin
+if [ -n "$HEADS" ] && [ "$fetched" != "$HEADS" ] || [ -n "$MUST_PRUNE" ]; then
+  git fetch --quiet --prune --no-recurse-submodules origin
+fi
 [ -z "$SEEN" ] || git fetch --quiet --no-recurse-submodules origin "refs/seen/$SEEN:refs/remotes/seen/$SEEN"
 
 if [ -n "$DETACH" ]; then
