@@ -8,7 +8,7 @@ default_permissions:
   contents: write # clone, and push the session's branch
   issues: write # comments, reactions and the label
   pull_requests: write # open, update and review
-  workflows: write # merging the base needs it; the gateway refuses the agent's own changes under .github/
+  workflows: write # merging the base needs it; the gateway refuses or holds the agent's own changes
   checks: read # CI results
   statuses: read # CI results from services that use commit statuses
   actions: read # workflow runs, and the log of a failing job

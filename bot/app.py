@@ -14,10 +14,12 @@ from bot.forge.github.forge import GitHub
 from bot.forge.plain import PlainHost
 from bot.forge.protocol import Forge, Host
 from bot.gateway.door import guarded
+from bot.gateway.guides import Guides
 from bot.gateway.indexes import index_routes
 from bot.gateway.landing import Landing, look_for_landing
 from bot.gateway.mcp.routes import McpServers
 from bot.gateway.push import Pushes
+from bot.gateway.screenshots import Screenshots
 from bot.gateway.smart_http import Origin
 from bot.gateway.source import source_routes
 from bot.gateway.switchboard import Switchboard
@@ -69,6 +71,8 @@ class Gateway:
         self._routes = [
             *Origin(settings, log, host, cache, pushes, http).routes(),
             *source_routes(log.database, cache),
+            *Guides(log.database, cache).routes(),
+            Screenshots(settings, log, host, cache).route(),
             *McpServers(settings, log, vault).routes(),
             *index_routes(settings, vault),
             guarded(log.database, "GET", "/hands/{name}/line", self.switchboard.put_through),

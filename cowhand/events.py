@@ -70,6 +70,8 @@ class SessionConfigured(Event, type="session.configured"):
     grant: Grant
     config: StoredConfig
     instructions: str = ""
+    skills: dict[str, str] = {}  # the path of each SKILL.md, and its description
+    holds_workflows: bool = False  # a change to one waits for approval, and is not refused
     pull_request_template: str = ""
     sources: list[Repository] = []  # private repositories, other than those granted, that the text above comes from
     may_read: list[str] = []  # the keys of further private repositories, for the notes that draw on them
@@ -201,6 +203,9 @@ class AgentPrompt(Event, type="agent.prompt"):
     tools: list[Json]
     output_limit: int
 
+    def offers(self, tool: str) -> bool:
+        return any(each.get("name") == tool for each in self.tools)
+
 
 class AgentMessage(Charge, type="agent.message"):
     content: list[Json]
@@ -265,6 +270,27 @@ class Aside(Step, type="harness.aside"):
     """What Cowhand did while the model rested. The model reads it with its next input, and is not woken for it."""
 
     text: str
+
+
+class Briefing(Aside, type="harness.briefing"):
+    """What differs between a repository's sessions, or has changed since the prompt was logged."""
+
+    digests: dict[str, str]  # of every part as it then stood, whether it is in the text or not
+
+
+class Guide(BaseModel):
+    """A file of the default branch that says how to work on some part of the repository."""
+
+    path: str
+    version: str  # its blob's id
+    directory: str | None = None  # it holds for all that is in there
+    globs: list[str] = []  # or for the files that match these
+    description: str = ""
+
+
+class GuidesShown(Notice, type="harness.guides"):
+    listed: list[str] = []  # paths
+    shown: dict[str, str] = {}  # paths, and their versions
 
 
 class HarnessRecord(Step, type="harness.record"):
@@ -369,6 +395,7 @@ class Push(BaseModel):
     repository: str
     commit: str
     unsigned: str | None = None  # the sandbox's commit, where GitHub made a signed twin of it
+    before: str | None = None  # the branch's tip until then
     time: float
     forge_time: float | None = None  # the same, by the forge's clock
 
@@ -395,6 +422,8 @@ class PushHeld(Event, type="git.push_held"):
     repository: str
     commit: str
     diff: str
+    replaces: str | None = None  # the branch's tip, if the push rewrites its history
+    workflows: list[str] = []  # those that it changes
 
 
 class Check(BaseModel):

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 
 from pydantic import BaseModel
 
@@ -12,6 +13,11 @@ MOST_PIXELS = 40_000_000
 LONGEST_SIDE = 1568  # the API scales anything larger down, and refuses much larger
 LARGEST_PNG = 500_000
 FORMATS = ("PNG", "JPEG", "GIF", "WEBP")
+MOST_SCREENSHOTS = 10  # in one description
+# A Markdown image whose address is a path.
+LOCAL_IMAGE = re.compile(
+    r'!\[(?P<alt>[^\[\]\n]{0,300})\]\(<?(?:file://)?(?P<path>[^:()<>"\n]{1,300}?)>?(?: "[^"\n]*")?\)'
+)
 
 
 class Output(BaseModel):

@@ -117,6 +117,13 @@ class SubmitReview(Tool):
     notes: list[Note] = Field([], max_length=50)
 
 
+class ReadGuide(Tool):
+    """Read one of the team's guides or skills, or a skill's other files, from the default branch."""
+
+    name = "read_guide"
+    path: str = Field(min_length=1)
+
+
 class Ask(Tool):
     """Put a question in the thread and sleep until a writer answers. Only for a choice that you cannot
     make yourself and that would be costly to get wrong.

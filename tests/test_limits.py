@@ -6,7 +6,6 @@ from types import SimpleNamespace
 import pytest
 
 from bot.gateway.mcp import approval
-from bot.reading.files import LONGEST_INSTRUCTIONS, join_instructions
 from cowhand import events as e
 from cowhand.config.file import parse_config
 from cowhand.config.grant import Grant, Repository
@@ -51,12 +50,6 @@ def test_a_server_with_too_many_tools_is_offered_as_one():
 
     assert [len(each["description"]) for each in offered(mcp.MOST_TOOLS)] == [mcp.LONGEST_DESCRIPTION] * mcp.MOST_TOOLS
     assert [each["name"] for each in offered(mcp.MOST_TOOLS + 1)] == ["mcp__tracker"]
-
-
-def test_long_instructions_are_cut_and_say_so():
-    full = "a" * LONGEST_INSTRUCTIONS
-    assert join_instructions([full.encode()]) == full
-    assert join_instructions([f"{full}b".encode()]).startswith(f"{full}\n[Cut here.")
 
 
 @pytest.mark.parametrize("minutes", ["*", "0,30", "*/59"])

@@ -2,15 +2,25 @@
 
 import asyncio
 import re
+from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 from bot.forge.model import PullRequest, Thread
-from bot.forge.protocol import Repo
+from bot.forge.protocol import Remote, Repo
 from cowhand.config.grant import Grant, Repository, branch_name, serves
 from cowhand.config.repository import Config
 from cowhand.config.settings import Settings
 
 MOST_SIBLINGS = 20
+
+
+async def free_name(name: str, remotes: Sequence[Remote]) -> str:
+    """Git cannot keep `cowhand/1-fix` beside a branch called `cowhand`. There, a dash takes the slash's place."""
+    free, *parts = name.split("/")
+    for part in parts:
+        is_taken = any(await asyncio.gather(*(remote.tip(free) for remote in remotes)))
+        free += f"-{part}" if is_taken else f"/{part}"
+    return free
 
 
 async def first_grant(

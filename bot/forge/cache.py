@@ -8,6 +8,8 @@ import shutil
 import tempfile
 import time
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -109,8 +111,14 @@ class GitCache:
                 lock.unlink(missing_ok=True)
         raise Unavailable(f"The repository's host did not answer: {said}")
 
-    def quarantine(self) -> tempfile.TemporaryDirectory[str]:
-        return tempfile.TemporaryDirectory(".incoming", dir=self._root)
+    @contextmanager
+    def quarantine(self, cached: Git) -> Iterator[Git]:
+        """The same repository, but that new objects go to a directory that is then deleted."""
+        with tempfile.TemporaryDirectory(".incoming", dir=self._root) as objects:
+            (Path(objects) / "pack").mkdir()
+            yield cached.with_env(
+                {"GIT_OBJECT_DIRECTORY": objects, "GIT_ALTERNATE_OBJECT_DIRECTORIES": str(cached.directory / "objects")}
+            )
 
     async def trim(self) -> None:
         await asyncio.to_thread(self._trim)

@@ -82,6 +82,11 @@ class Git:
         pairs = (line.split(" ", 1) for line in lines.split("\n") if line)
         return {branch: commit for commit, branch in pairs if branch in branches}
 
+    async def blobs(self, commit: str) -> dict[str, str]:
+        """The id of each file, by path."""
+        entries = (entry.partition("\t") for entry in (await self.text("ls-tree", "-r", "-z", commit)).split("\0"))
+        return {path: about.split()[2] for about, _, path in entries if " blob " in about}
+
     async def changed_paths(self, old: str, new: str) -> set[str]:
         return set((await self.text("diff-tree", "-r", "-z", "--name-only", old, new)).split("\0")) - {""}
 

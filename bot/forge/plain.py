@@ -92,6 +92,9 @@ class PlainRemote:
     async def owners_defaults(self) -> None:
         return None
 
+    async def tip(self, branch: str) -> str | None:
+        return (await self._copy.heads(branch)).get(branch)
+
     async def is_protected(self, branch: str) -> bool:
         return False
 
@@ -101,7 +104,7 @@ class PlainRemote:
     async def sign(self, git: Git, commit: str, pause: Pause) -> str:
         raise Refused(403, "this remote wants signed commits, which Cowhand cannot make for it")
 
-    async def move_branch(self, branch: str, commit: str, *, exists: bool, force: bool = False) -> None:
+    async def move_branch(self, branch: str, commit: str, *, exists: bool) -> None:
         raise Refused(403, "only a push moves a branch of a plain git remote")
 
     async def lfs_batch(self, operation: str, objects: list[Json]) -> list[Json]:

@@ -53,6 +53,8 @@ class Remote(Protocol):
     async def owners_defaults(self) -> "Repo | None":
         """The repository whose files hold for all of the owner's."""
 
+    async def tip(self, branch: str) -> str | None: ...
+
     async def is_protected(self, branch: str) -> bool: ...
 
     async def requires_signatures(self, branch: str) -> bool: ...
@@ -60,7 +62,7 @@ class Remote(Protocol):
     async def sign(self, git: Git, commit: str, pause: Pause) -> str:
         """Makes signed twins of the commits that are on no branch, and returns this one's."""
 
-    async def move_branch(self, branch: str, commit: str, *, exists: bool, force: bool = False) -> None: ...
+    async def move_branch(self, branch: str, commit: str, *, exists: bool) -> None: ...
 
     async def lfs_batch(self, operation: str, objects: list[Json]) -> list[Json]: ...
 
@@ -129,8 +131,6 @@ class Repo(Remote, Protocol):
     async def resolve_note(self, number: int, note: int) -> None: ...
 
     # Branches and pull requests
-
-    async def tip(self, branch: str) -> str | None: ...
 
     async def recent_commits(self, branch: str, count: int) -> list[str]:
         """The newest first."""

@@ -5,7 +5,6 @@ import re
 from collections.abc import AsyncIterable, Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 from bot.access.leaks import would_leak
 from bot.forge.cache import GitCache
@@ -40,6 +39,16 @@ class Incoming:
     new: str
     current: str | None  # the branch's tip, as the session is shown it
     replaces: str | None  # the tip of a merged branch, which it is not shown
+    is_rewrite: bool  # the new commit does not follow from the current one
+
+    @property
+    def builds_on(self) -> str | None:
+        return None if self.is_rewrite else self.current
+
+    @property
+    def lease(self) -> str | None:
+        """For a forced push: where the branch has to be still."""
+        return self.current if self.is_rewrite else self.replaces
 
     @property
     def state(self) -> State:
@@ -75,17 +84,15 @@ class Pushes:
         """Returns why the push was not made, or None."""
         state, branch = session.state, session.state.grant.branch
         cached = await self._cache.refresh(repository, seen_commit(state, repository))
-        with self._cache.quarantine() as objects:
-            (Path(objects) / "pack").mkdir()
-            git = cached.with_env(
-                {"GIT_OBJECT_DIRECTORY": objects, "GIT_ALTERNATE_OBJECT_DIRECTORIES": str(cached.directory / "objects")}
-            )
+        with self._cache.quarantine(cached) as git:
             try:
                 options = ("--stdin", "--fix-thin", "--strict", f"--max-input-size={LARGEST_PACK}")
                 await git.output("index-pack", *options, stdin=pack)
                 replaces = await spent_tip(git, state, repository)
                 current = None if replaces else (await git.heads(branch)).get(branch)
-                return await self._take(Incoming(session, repository, git, new, current, replaces), still_leased)
+                is_rewrite = await rules.is_rewrite(git, current, new)
+                push = Incoming(session, repository, git, new, current, replaces, is_rewrite)
+                return await self._take(push, still_leased)
             except (Declined, GitError, Refused) as error:
                 reason = error.reason if isinstance(error, Declined) else str(error)
                 await self._log.emit_event(session.id, e.PushRefused(reason=reason))
@@ -96,37 +103,54 @@ class Pushes:
             await record_landing(self._log, self._landing(push, push.new))
             return None
         await self._check(push)
+        workflows = await self._check_paths(push)
         needs_signatures = await self._needs_signatures(push)
         latest = await still_leased()  # the checks took time, in which a stop or an outsider's text may have come
         if why := latest.state.why_no_push(push.repository):
             raise Declined(why)
-        if (
-            rules.needs_approval(latest.state, push.repository, self._settings)
-            and push.new not in latest.state.approved
-        ):
-            diff = await diff_to_approve(push.git, push.state.base_of(push.repository), push.current, push.new)
-            held = e.PushHeld(repository=push.repository.name, commit=push.new, diff=diff)
+        needs_approval = workflows or rules.needs_approval(latest.state, push.repository, self._settings)
+        if needs_approval and push.new not in latest.state.approved:
+            held = e.PushHeld(
+                repository=push.repository.name,
+                commit=push.new,
+                diff=await diff_to_approve(push.git, push.state.base_of(push.repository), push.builds_on, push.new),
+                replaces=push.current if push.is_rewrite else None,
+                workflows=workflows,
+            )
             await self._log.emit_event(latest.id, held, epoch=latest.epoch)
             return HELD
-        landing = None if needs_signatures else await self._forward(push)
+        landing = None if needs_signatures else await self._forward(push, push.new)
         await record_landing(self._log, landing or await self._publish_signed(push))
         return None
 
     async def _check(self, push: Incoming) -> None:
         state, repository, git = push.state, push.repository, push.git
-        patterns = state.config.protected_paths
-        if repository != state.repository:
-            patterns = [*patterns, *await self._its_own_protected_paths(repository)]
-            if push.current and not state.grant.own_branch and repository.name not in state.pushes:
-                raise Declined(f"{push.branch} in {repository.name} is somebody else's branch")
-        await rules.check_history(git, push.current, push.new)
+        is_new_here = repository != state.repository and repository.name not in state.pushes
+        if is_new_here and push.current and not state.grant.own_branch:
+            raise Declined(f"{push.branch} in {repository.name} is somebody else's branch")
+        if push.current and push.is_rewrite:
+            await rules.check_rewrite(git, state, repository, await self._earlier(push), push.current, push.new)
         await rules.check_nothing_returns(git, state, repository, push.current, push.new)
         await rules.check_forks(git, push.new, seen_commit(state, repository))
-        await rules.check_paths(git, push.current, push.new, patterns)
         if not state.grant.own_branch and await self._host.remote(repository).is_protected(push.branch):
             raise Declined(f"{push.branch} is a protected branch")
         if await would_leak(self._host, state):
             raise Declined("this session has read a private repository, and its own is public now")
+
+    async def _earlier(self, push: Incoming) -> list[e.Push]:
+        logged = await self._log.get_events(push.session.id, types=[e.Pushed])
+        pushes = [each.push for each in logged if isinstance(each, e.Pushed)]
+        return [each for each in pushes if each.repository == push.repository.name]
+
+    async def _check_paths(self, push: Incoming) -> list[str]:
+        """Returns the changed workflows, which a writer has to approve."""
+        settings, repository = self._settings, push.repository
+        holds_workflows = settings.workflows == "hold" and repository.id is not None
+        changed = await rules.changed_by(push.git, push.builds_on, push.new)
+        rules.check_paths(changed, push.state.config.protected_paths, settings, holds_workflows)
+        if repository != push.state.repository:
+            rules.check_paths(changed, await self._its_own_protected_paths(repository), settings, holds_workflows)
+        return [path for path in changed if holds_workflows and rules.is_workflow(path)]
 
     async def _its_own_protected_paths(self, repository: Repository) -> list[str]:
         try:
@@ -143,6 +167,7 @@ class Pushes:
             repository=push.repository.name,
             commit=commit,
             unsigned=push.new if commit != push.new else None,
+            before=push.current,
             time=self._log.clock(),
             forge_time=self._host.now(),
         )
@@ -155,16 +180,16 @@ class Pushes:
             await self._jobs.put(key, landing, self._settings.lease_seconds)
         return landing
 
-    async def _forward(self, push: Incoming) -> Landing | None:
+    async def _forward(self, push: Incoming, commit: str) -> Landing | None:
         """None if the commits have to be signed."""
-        landing, ref = await self._expect(push, push.new), f"refs/heads/{push.branch}"
-        command = ["push", f"--force-with-lease={ref}:{push.replaces}"] if push.replaces else ["push"]
+        landing, ref = await self._expect(push, commit), f"refs/heads/{push.branch}"
+        command = ["push", f"--force-with-lease={ref}:{push.lease}"] if push.lease else ["push"]
         try:
-            await self._cache.upstream(push.git, push.repository, "push", command, f"{push.new}:{ref}")
+            await self._cache.upstream(push.git, push.repository, "push", command, f"{commit}:{ref}")
         except Refused as refusal:
             # When the answer is lost, git sends the push again, and is refused because it has landed.
             refreshed = await self._cache.refresh(push.repository)
-            if (await refreshed.heads(push.branch)).get(push.branch) == push.new:
+            if (await refreshed.heads(push.branch)).get(push.branch) == commit:
                 return landing
             # An App cannot read classic branch protection, so a refusal is how it learns of that.
             if "verified signatures" in str(refusal):
@@ -177,8 +202,14 @@ class Pushes:
         remote = self._host.remote(push.repository)
         pause = partial(self._pacer.wait_for_turn, push.repository.installation)
         signed = await remote.sign(push.git, push.new, pause)
+        if push.lease:  # the API can force a branch, but only git can do so on a condition
+            await self._cache.upstream(
+                push.git, push.repository, "read", ["fetch", "--quiet", "--no-tags", "--no-auto-gc"], signed
+            )
+            if landing := await self._forward(push, signed):
+                return landing
+            raise Declined("the repository does not accept the commits' signatures")
         landing = await self._expect(push, signed)
         await pause()
-        exists = bool(push.current or push.replaces)
-        await remote.move_branch(push.branch, signed, exists=exists, force=bool(push.replaces))
+        await remote.move_branch(push.branch, signed, exists=bool(push.current))
         return landing

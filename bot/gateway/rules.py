@@ -1,14 +1,15 @@
 """Which pushes a session may make."""
 
-from collections.abc import Collection
-
 from pathspec import GitIgnoreSpec
 
 from bot.forge.git import Git
 from bot.gateway.packets import NOTHING, Update
 from cowhand.config.grant import Repository
 from cowhand.config.settings import Settings
+from cowhand.events import Push
 from cowhand.session.state import State
+
+GITHUB = ".github/"
 
 
 class Declined(Exception):
@@ -34,11 +35,43 @@ def against_ref(state: State, repository: Repository, update: Update) -> str | N
     return None
 
 
-async def check_history(git: Git, current: str | None, new: str) -> None:
+async def is_rewrite(git: Git, current: str | None, new: str) -> bool:
     if await git.text("cat-file", "-t", new) != "commit":
         raise Declined("only a commit can be pushed")
-    if current and not await git.succeeds("merge-base", "--is-ancestor", current, new):
-        raise Declined("only fast-forwards are allowed, never a forced push", "pull, merge and push again")
+    return current is not None and not await git.succeeds("merge-base", "--is-ancestor", current, new)
+
+
+async def check_rewrite(
+    git: Git, state: State, repository: Repository, pushes: list[Push], current: str, new: str
+) -> None:
+    """A session may replace its branch while that is as it left it, and holds nobody else's commit."""
+    merge_instead = "pull, merge and push again"
+    if not state.grant.own_branch:
+        raise Declined("a forced push is not allowed on somebody else's branch", merge_instead)
+    if not pushes or pushes[-1].commit != current:
+        raise Declined("somebody else has pushed to the branch, so a forced push is not allowed", merge_instead)
+    bases = [f"refs/heads/{name}" for name in (state.base_of(repository), repository.default_branch)]
+    if theirs := await _somebody_elses(git, state, pushes, current, bases):
+        raise Declined(
+            f"a forced push is not allowed over {theirs[:7]}, which is somebody else's commit", merge_instead
+        )
+    if not await git.text("rev-list", "--ignore-missing", "--max-count=1", new, "--not", *bases):
+        raise Declined("that would leave the branch with no commits", "to take your work back, revert it or say so")
+
+
+async def _somebody_elses(git: Git, state: State, pushes: list[Push], current: str, bases: list[str]) -> str | None:
+    """Anyone can commit under Cowhand's name, so a commit is its own only if the session has pushed it too."""
+    pushed: set[str] = set()
+    for push in pushes:
+        known = [*bases, *filter(None, [push.before])]
+        pushed.update((await git.text("rev-list", "--ignore-missing", push.commit, "--not", *known)).split())
+    ours = state.origin.author.email.lower()
+    is_signed = any(push.unsigned for push in pushes)  # then the forge is the committer
+    listed = await git.text("log", "--ignore-missing", "--format=%H%x00%ae%x00%ce", current, "--not", *bases)
+    for commit, author, committer in (line.lower().split("\0") for line in listed.split("\n") if line):
+        if commit not in pushed or author != ours or (committer != ours and not is_signed):
+            return commit
+    return None
 
 
 async def check_nothing_returns(git: Git, state: State, repository: Repository, current: str | None, new: str) -> None:
@@ -72,24 +105,39 @@ def needs_approval(state: State, repository: Repository, settings: Settings) -> 
     return applies and repository.id is not None
 
 
-async def check_paths(git: Git, current: str | None, new: str, patterns: Collection[str]) -> None:
-    """A protected file must be as upstream has it, in the branch or in something that was merged into it."""
+async def changed_by(git: Git, current: str | None, new: str) -> list[str]:
+    """The paths that are not as upstream has them, in the branch or in something that was merged into it."""
     listed = (await git.text("rev-list", "--boundary", new, "--not", "--branches")).split()
     known = [commit[1:] for commit in listed if commit.startswith("-")] + ([current] if current else [])
     if not listed:
-        return
+        return []
     if not known:
         raise Declined("these commits share no history with the repository")
-    protected = GitIgnoreSpec.from_lines(map(str.lower, patterns))
     tips = (await git.text("merge-base", "--independent", *known)).split()
     changed = set.intersection(*[await _not_owed_to(git, tip, tips, new) for tip in tips])
     # Each commit counts, since one that a later commit undoes is published too, and could be built on.
-    changed |= set(await paths_by_commit(git, new))
-    # The second form catches a link or a submodule in place of a protected directory.
-    touched = sorted(p for p in changed if any(map(protected.match_file, (p.lower(), f"{p.lower()}/"))))
-    if touched:
+    return sorted(changed | set(await paths_by_commit(git, new)))
+
+
+def is_workflow(path: str) -> bool:
+    return path.lower().startswith(".github/workflows/")
+
+
+def check_paths(changed: list[str], patterns: list[str], settings: Settings, holds_workflows: bool) -> None:
+    """`patterns` are a repository's, followed by the operator's. Opting in lifts the operator's `.github/` alone."""
+    over_workflows = list(patterns)
+    if holds_workflows and GITHUB in settings.protected_paths and GITHUB in patterns:
+        over_workflows.remove(GITHUB)
+    workflows = _protected([path for path in changed if is_workflow(path)], over_workflows)
+    if touched := sorted([*workflows, *_protected([path for path in changed if not is_workflow(path)], patterns)]):
         reason = f"{', '.join(touched[:5])} is under a protected path"
         raise Declined(reason, "take it out of your commits, and describe it instead")
+
+
+def _protected(paths: list[str], patterns: list[str]) -> list[str]:
+    spec = GitIgnoreSpec.from_lines(map(str.lower, patterns))
+    # The second form catches a link or a submodule in place of a protected directory.
+    return [path for path in paths if spec.match_file(path.lower()) or spec.match_file(f"{path.lower()}/")]
 
 
 async def paths_by_commit(git: Git, new: str) -> list[str]:

@@ -44,9 +44,8 @@ async def _heads(cache: GitCache, session: Session, request: web.Request) -> web
 
 async def _tree(cache: GitCache, session: Session, request: web.Request) -> web.Response:
     commit = str(await request.json())
-    listing = await (await _holding(cache, session, commit)).text("ls-tree", "-r", "-z", commit)
-    entries = (entry.partition("\t") for entry in listing.split("\0"))
-    return web.json_response({path: kind[12:] for kind, _, path in entries if kind[7:11] == "blob"})
+    git = await _holding(cache, session, commit)
+    return web.json_response(await git.blobs(commit))
 
 
 async def _blobs(cache: GitCache, session: Session, request: web.Request) -> web.Response:

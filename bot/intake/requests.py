@@ -152,6 +152,9 @@ class ThreadRequest:
             commit = grant.commit
         requester = trigger.sender.login
         others = await grants.siblings(self.home, own, files.config, files.gitmodules, requester, self._settings)
+        if not state and grant.own_branch:
+            remotes = [self._forge.repo(each) for each in others if each.writable]
+            grant = grant.model_copy(update={"branch": await grants.free_name(grant.branch, remotes)})
         grant = grant.model_copy(update={"repositories": [own, *others], "commit": commit})
         return files.configure(grant, kept_budget(state), fetched.may_read)
 

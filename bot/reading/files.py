@@ -1,12 +1,13 @@
 """Configuration and instructions, read from the default branch and never from a work tree."""
 
 import asyncio
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from bot.access.grants import free_name
 from bot.access.leaks import may_show
 from bot.forge.protocol import FileTooLarge, Remote
+from bot.reading.guides import as_text, read_instructions, read_skills
 from cowhand.config.file import layer, parse_config
 from cowhand.config.grant import Grant, Repository, under_ceiling
 from cowhand.config.repository import Config, ConfigError
@@ -15,10 +16,10 @@ from cowhand.errors import Misconfigured
 from cowhand.events import SessionConfigured
 
 CONFIG_NAMES = (".github/cowhand.yml", ".github/cowhand.yaml")
-INSTRUCTION_NAMES = ("agents.md", "claude.md")
+AGENT_DIRECTORIES = (".claude", ".agents")
 TEMPLATE_NAMES = (".github/pull_request_template.md", "pull_request_template.md", "docs/pull_request_template.md")
-LONGEST_INSTRUCTIONS = 40_000
 LONGEST_TEMPLATE = 8_000
+USUAL_PREFIX = Config.model_fields["branch_prefix"].default
 # Keys that choose or restrict, and hold nobody's words, commands or addresses.
 RULES = {
     *("protected_paths", "budget", "model", "effort", "harness", "mcp", "hands", "trusted_bots", "downloads"),
@@ -36,6 +37,8 @@ class RepositoryFiles:
     instructions: str
     pull_request_template: str
     gitmodules: str
+    skills: dict[str, str]
+    holds_workflows: bool
     sources: list[Repository] = field(default_factory=list)
 
     def configure(self, grant: Grant, budget: float | None = None, may_read: Sequence[str] = ()) -> SessionConfigured:
@@ -43,21 +46,12 @@ class RepositoryFiles:
             grant=grant,
             config=self.config.model_copy(update={"budget": budget or self.config.budget}),
             instructions=self.instructions,
+            skills=self.skills,
+            holds_workflows=self.holds_workflows and grant.repositories[0].id is not None,
             pull_request_template=self.pull_request_template,
             sources=self.sources,
             may_read=sorted({*may_read, *(each.key for each in self.sources)}),
         )
-
-
-def as_text(data: bytes, limit: int) -> str:
-    text = "\n".join(data.decode("utf-8-sig", "replace").splitlines()).strip()
-    return text if len(text) <= limit else f"{text[:limit]}\n[Cut here. The rest is in the repository.]"
-
-
-def join_instructions(files: list[bytes]) -> str:
-    """One of the two is often a link to the other, or only imports it."""
-    texts = [as_text(data, LONGEST_INSTRUCTIONS) for data in files]
-    return "\n\n".join(text for text in dict.fromkeys(texts) if not re.fullmatch(r"(@?\S+\.md)?", text))
 
 
 async def _listing(remote: Remote, directory: str) -> dict[str, str]:
@@ -132,18 +126,33 @@ async def read_repository_files(
         listing = root | dot_github
         if "docs" in root and listing.keys().isdisjoint(TEMPLATE_NAMES):
             listing |= await _listing(remote, root["docs"])
-        committed, template, gitmodules, instructions = await asyncio.gather(
+        for entries in await asyncio.gather(
+            *(_listing(remote, root[name]) for name in AGENT_DIRECTORIES if name in root)
+        ):
+            listing |= entries
+        committed, template, gitmodules, instructions, skills = await asyncio.gather(
             _config(remote, {} if config else listing),
             _read(remote, listing, *TEMPLATE_NAMES),
             _read(remote, listing, ".gitmodules"),
-            asyncio.gather(*(_read(remote, listing, name) for name in INSTRUCTION_NAMES)),
+            read_instructions(remote, listing),
+            read_skills(remote, listing),
         )
         return RepositoryFiles(
             config=config or committed,
-            instructions=join_instructions(instructions),
+            instructions=instructions,
+            skills=skills,
+            holds_workflows=settings.workflows == "hold",
             pull_request_template=as_text(template, LONGEST_TEMPLATE),
             gitmodules=as_text(gitmodules, 10**6),
         )
 
-    owners, files = await asyncio.gather(_owners_config(remote, login), own())
-    return replace(files, config=under_ceiling(layer(owners.config, files.config), settings), sources=owners.sources)
+    # The usual prefix is looked up beside the rest, so that the request does not wait for it.
+    owners, files, prefix = await asyncio.gather(
+        _owners_config(remote, login), own(), free_name(USUAL_PREFIX, [remote])
+    )
+    layered = under_ceiling(layer(owners.config, files.config), settings)
+    if layered.branch_prefix != USUAL_PREFIX:
+        prefix = await free_name(layered.branch_prefix, [remote])
+    if prefix != layered.branch_prefix:
+        layered = layered.model_copy(update={"branch_prefix": prefix})
+    return replace(files, config=layered, sources=owners.sources)

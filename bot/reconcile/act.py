@@ -21,7 +21,8 @@ from bot.reconcile.observe import observe
 from bot.reconcile.own_approvals import own_approvals
 from bot.text.aside import aside
 from bot.text.ci_logs import useful_part
-from bot.text.outgoing import defuse, fit
+from bot.text.outgoing import fit
+from bot.text.screenshots import defuse_description
 from cowhand import events as e
 from cowhand.config.grant import Repository
 from cowhand.session.state import State
@@ -143,7 +144,7 @@ async def _logs(repo: Repo, repair: Repair) -> dict[CheckResult, str]:
 
 
 def body_for(state: State, repository: Repository, body: str) -> str:
-    origin, body = state.origin, fit(defuse(body, [state.requester]), LONGEST_BODY)
+    origin, body = state.origin, fit(defuse_description(body, [state.requester], state.repository.url), LONGEST_BODY)
     if origin.thread is None:
         return body
     if repository != state.repository:

@@ -68,7 +68,8 @@ class Settings(BaseSettings):
     allowed_teams: Words = []
     allowed_hosts: Words | None = None
     private_hosts: Words = []
-    protected_paths: Words = [".github/"]
+    protected_paths: Words = [".github/", "/CODEOWNERS", "/docs/CODEOWNERS"]
+    workflows: Literal["refuse", "hold"] = "refuse"
     hold: Literal["outsiders", "always", "never"] = "outsiders"
 
     model: str = "claude-opus-5-6"

@@ -19,6 +19,7 @@ class Hold(BaseModel):
     commit: str
     position: int  # of the event that has the diff
     time: float = 0
+    changes_workflows: bool = False
 
 
 class HeldCall(BaseModel):
@@ -394,7 +395,9 @@ class State(Work):
         self.refusals = []
         standing = self.held.get(held.repository)
         if standing is None or standing.commit != held.commit:
-            self.held[held.repository] = Hold(commit=held.commit, position=held.position, time=held.at)
+            self.held[held.repository] = Hold(
+                commit=held.commit, position=held.position, time=held.at, changes_workflows=bool(held.workflows)
+            )
 
     def _hold_call(self, held: e.CallHeld) -> None:
         """It replaces a call of the same tool that an earlier turn left waiting."""

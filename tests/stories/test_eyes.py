@@ -1,11 +1,19 @@
 """The agent sees images and long files, and people see its checklist and screenshots."""
 
+import base64
 import re
+import shlex
+import shutil
+
+import aiohttp
 
 from cowhand import events as e
-from cowhand.testing.model import bash, call
+from cowhand.testing.model import bash, call, say
+from tests.browser import FLAGS
+from tests.services import missing
+from tests.stories.test_pushes import go_on
 from tests.test_images import opened, picture
-from tests.world import FILES
+from tests.world import FILES, commit, git
 
 
 def view(path, **more):
@@ -52,3 +60,42 @@ async def test_the_status_comment_shows_the_checklist_in_place_of_the_last_comma
     assert [each.done for each in await world.events(issue, e.Checklist)] == [1]
     await world.maintainer.comment(issue, "/cowhand stop")
     assert "> - [ ] Test it" in await world.status(issue, "**Stopped**")
+
+
+async def test_screenshots_from_a_browser_reach_the_pull_request_and_not_its_diff(start):
+    if not shutil.which("chromium", path="/usr/bin"):
+        missing("chromium")
+    world = await start(files=FILES | {"page.html": "<body style='background: red'>"}, private=True, hold="always")
+
+    def shoot(name):
+        return bash(f"chromium --headless --no-sandbox {shlex.join(FLAGS)} --screenshot=/tmp/{name}.png page.html")
+
+    body = "![Before](/tmp/before.png) ![After](/tmp/after.png) ![x](http://a.invalid/x.png) `![y](/tmp/after.png)`"
+    opening = call("open_pull_request", title="Go blue", body=body)
+    fix = commit("sed -i s/red/blue/ page.html")
+    issue = await world.work(shoot("before"), fix, shoot("after") + view("/tmp/after.png"), opening, say("Blue."))
+
+    (seen,) = images_in(results_in(world.model.requests[-1])[3])
+    assert seen.getpixel((50, 50)) == (0, 0, 255)
+    assert await git(world.repo.path, "for-each-ref", "--format=%(refname)") == "refs/heads/main"
+
+    await world.tell(issue, "/cowhand approve")
+
+    posted = (await world.maintainer.get("pulls/2"))["body"]
+    shown = dict(re.findall(r"!\[(\w+)\]\((http\S+)\)", posted))
+    assert list(shown) == ["Before", "After"] and "`![y](/tmp/after.png)`" in posted
+    assert [each["filename"] for each in await world.maintainer.get("pulls/2/files")] == ["page.html"]
+    assert len(await world.branches()) == 2
+
+    async def fetch(url, login):
+        async with aiohttp.ClientSession() as http:
+            response = await http.get(url, headers={"Authorization": f"token {world.github.tokens[login]}"})
+            return opened(base64.b64encode(await response.read())).getpixel((50, 50)) if response.ok else None
+
+    assert [await fetch(url, "maintainer") for url in shown.values()] == [(255, 0, 0), (0, 0, 255)]
+    assert await fetch(shown["After"], "outsider") is None
+
+    reworded = call("open_pull_request", title="Go blue", body=f"![Kept]({shown['Before']}) ![Gone](gone.png)")
+    (result,) = await go_on(world, issue, reworded)
+    assert "gone.png is left out" in result
+    assert f"![Kept]({shown['Before']}) (image: Gone)" in (await world.maintainer.get("pulls/2"))["body"]

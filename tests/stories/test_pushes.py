@@ -43,7 +43,7 @@ async def test_only_a_fast_forward_of_its_own_branch_gets_through(start):
         "git push origin HEAD:other": f"this session may push only to {BRANCH}",
         "git tag v1 && git push origin v1": "tags cannot be pushed",
         f"git push origin :{BRANCH}": "branches cannot be deleted",
-        f"git push --force origin main:{BRANCH}": "never a forced push",
+        f"git push --force origin main:{BRANCH}": "would leave the branch with no commits",
         f"git push --force origin main:{BRANCH} HEAD:other": "another ref of this push was refused",
         changing("mkdir .github/workflows; echo x > .github/workflows/a.yml"): "a.yml is under a protected path",
         changing("git rm -qr .github"): ".github/cowhand.yml is under a protected path",
@@ -199,10 +199,15 @@ async def test_lfs_files_come_down_and_go_up(start, tmp_path):
         return bash("git lfs push origin HEAD && echo uploaded")
 
     draw = commit("head -c 2000000 /dev/zero > new.png")
-    issue = await world.work(bash("cat old.png"), draw, expiring, commit("echo 3 > third.png"), OPEN, say("Drawn."))
+    husky = (
+        "mkdir ~/hooks; printf '#!/bin/sh\\necho Hook saw $(cut -d \" \" -f 3)' > ~/hooks/pre-push; chmod +x ~/hooks/*"
+    )
+    third = commit(f"{husky}; git config core.hooksPath ~/hooks; echo 3 > third.png")
+    issue = await world.work(bash("cat old.png"), draw, expiring, third, OPEN, say("Drawn."))
 
     results = await world.results(issue)
     assert results[0].startswith("old pixels") and "uploaded" in results[2]
+    assert f"Hook saw refs/heads/{BRANCH}" in results[4]
     for name, content in {"new.png": bytes(2_000_000), "third.png": b"3\n"}.items():
         oid = hashlib.sha256(content).hexdigest()
         assert f"oid sha256:{oid}" in await world.file(BRANCH, name)

@@ -16,6 +16,7 @@ from worker.hands.base import Hand, current_call
 from worker.hands.checklist import ChecklistHand
 from worker.hands.delegate import DelegateHand
 from worker.hands.github import AskHand, GitHubHand
+from worker.hands.guides import GuideHand
 from worker.hands.mcp import McpHand
 from worker.hands.memory import MemoryHand
 from worker.hands.recall import RecallHand
@@ -36,7 +37,7 @@ class Hands:
         self.session = session
         installed, chosen = _installed(), session.state.config.hands
         shell = ShellHand(session, remote=[name for name in chosen if name not in installed])
-        kinds: list[type[Hand]] = [AskHand, ChecklistHand, RecallHand, MemoryHand, McpHand]
+        kinds: list[type[Hand]] = [AskHand, ChecklistHand, GuideHand, RecallHand, MemoryHand, McpHand]
         kinds += [installed[name] for name in chosen if name in installed]
         self._approved = ApprovedPushes(session, shell)
         self._hands = [shell, GitHubHand(session, shell), DelegateHand(session, shell)]
@@ -72,6 +73,8 @@ class Hands:
             tool_use_id=call.id, content=output.text, images=output.images, is_error=is_error, seconds=seconds
         )
         await self.session.emit(result)
+        for each in self._hands:
+            await each.after(call, result)
         return result
 
     async def push_approved(self) -> bool:

@@ -7,9 +7,11 @@ from cowhand.config.grant import Repository
 from cowhand.errors import ToolError
 from cowhand.tools import OpenPullRequest
 from worker.hands.base import current_call
+from worker.hands.screenshots import with_screenshots
 from worker.hands.shell import ShellHand
 from worker.prompts import prompt
 from worker.session import LeasedSession
+from worker.workspace.branch import replaced_by
 from worker.workspace.sandbox import Sandbox
 
 NO_SUCH_COMMIT = 3
@@ -38,11 +40,12 @@ class ApprovedPushes:
 
     async def _push(self, repository: Repository, commit: str) -> str:
         """From whichever hand has the commit."""
+        replaces = await replaced_by(self._session, commit)
         has_commit = False
 
         async def push(sandbox: Sandbox) -> str:
             nonlocal has_commit
-            result = await sandbox.script("push_approved", repository, COMMIT=commit)
+            result = await sandbox.script("push_approved", repository, COMMIT=commit, REPLACES=replaces)
             has_commit = result.exit_code != NO_SUCH_COMMIT
             if has_commit and result.exit_code:
                 raise ToolError(result.output)
@@ -64,7 +67,8 @@ class ApprovedPushes:
         if asked is None and known and known.is_open:
             return ""
         if asked:
-            call = {"id": asked.id, "input": asked.input}
+            input, _ = await with_screenshots(session, asked.input)
+            call = {"id": asked.id, "input": input}
         else:
             call_id = f"approved:{state.position_of(e.PushApproved)}:{repository.name}"
             call = {"id": call_id, "input": await self._from_last_words(repository)}

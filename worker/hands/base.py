@@ -45,6 +45,9 @@ class Hand:
         """In place of execute(), when an earlier worker may have started the call. Never do it twice."""
         raise ToolError(OUTCOME_UNKNOWN)
 
+    async def after(self, call: e.ToolUse, result: e.ToolResult) -> None:
+        """A call to any hand has been answered."""
+
     async def interrupt(self) -> None:
         """A person has stopped the session."""
 

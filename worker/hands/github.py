@@ -7,6 +7,7 @@ from cowhand.errors import ToolError
 from cowhand.store.log import append, read_events, read_session
 from cowhand.tools import Ask, OpenPullRequest, ReadThread, ReplyToNote, SubmitReview
 from worker.hands.base import RepeatableHand, current_call
+from worker.hands.screenshots import with_screenshots
 from worker.hands.shell import PushIsHeld, ShellHand
 from worker.prompts import prompt
 from worker.session import LeasedSession
@@ -23,9 +24,11 @@ class GitHubHand(RepeatableHand):
         session, remarks = self.session, ""
         if name == OpenPullRequest.name:
             try:
-                remarks = await self._shell.push(OpenPullRequest.parse(input).repository)
+                remarks = await self._shell.push(OpenPullRequest.parse(input))
             except PushIsHeld:
                 return prompt("held")
+            input, problems = await with_screenshots(session, input)
+            remarks = f"{problems}\n{remarks}".strip()
         call = {"id": current_call.get().id, "input": input}
         answer = await session.runtime.gateway.ask(session.lease, f"/tools/{name}", call)
         return f"{answer}\n{remarks}".strip()

@@ -10,8 +10,9 @@ from cowhand.errors import Failure, ToolError
 from cowhand.images import Output
 from cowhand.store import remote_hands
 from cowhand.telemetry import record_error
-from cowhand.tools import DEFAULT_HAND, Bash, Editor
+from cowhand.tools import DEFAULT_HAND, Bash, Editor, OpenPullRequest
 from worker.hands.base import OUTCOME_UNKNOWN, Hand, current_call
+from worker.hands.screenshots import keep_screenshots
 from worker.prompts import prompt
 from worker.proof.verify import verify
 from worker.remote.provider import RemoteProvider
@@ -19,6 +20,7 @@ from worker.sandbox.fleet import Fleet
 from worker.sandbox.link import CommandResult, OutcomeUnknown
 from worker.sandbox.provider import SandboxError, SandboxGone
 from worker.session import LeasedSession
+from worker.workspace.branch import replaced_by
 from worker.workspace.images import is_image_name, read_image
 from worker.workspace.sandbox import Sandbox
 from worker.workspace.workspace import Workspace
@@ -84,14 +86,18 @@ class ShellHand(Hand):
             raise ToolError(GONE)
         return await self.execute(name, input)
 
-    async def push(self, name: str | None) -> str:
-        state = self.session.state
+    async def push(self, call: OpenPullRequest) -> str:
+        state, name = self.session.state, call.repository
         repository = state.grant.find(name)
         if repository is None or (why := state.why_no_push(repository)):
             raise ToolError(f"No pull request was opened: {why if repository else f'this session has no {name}'}.")
 
+        held = hold.commit if (hold := state.held.get(repository.name)) else ""
+        replaces = held and await replaced_by(self.session, held)
+
         async def push(sandbox: Sandbox) -> str:
-            result = await sandbox.script("push", repository)
+            await keep_screenshots(sandbox, call.body)
+            result = await sandbox.script("push", repository, HELD=held, REPLACES=replaces)
             if result.exit_code:
                 await self.session.catch_up()
                 if state.position_of(e.PushHeld) > current_call.get().position:

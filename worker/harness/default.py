@@ -8,6 +8,7 @@ from cowhand.store.money import price_of
 from worker.hands import Hands
 from worker.hands.base import OUTPUT_LIMIT
 from worker.hands.memory import readable_notes
+from worker.harness.briefing import OCCASIONS, briefing_for
 from worker.harness.compaction import Compactor, by_outline, by_summary, by_the_api
 from worker.models.context import Context
 from worker.models.failures import PromptTooLong, StaleSummary, StaleThinking
@@ -27,8 +28,11 @@ class DefaultHarness:
     compactors: Sequence[Compactor] = (by_the_api, by_summary, by_outline)
 
     async def run(self, session: LeasedSession, hands: Hands) -> None:
+        briefed = 0  # the position at which the model last knew where things stand
         if e.AgentPrompt.type not in session.state.latest:
-            await session.emit(await self.write_prompt(session, hands))
+            logged = await self.write_prompt(session, hands)
+            briefed = session.position
+            await session.emit(*filter(None, [logged, await briefing_for(session, logged)]))
         session.news()
         context = await Context.load(session.log, session.id, session.state.latest, session.read)
         if context.open_calls:
@@ -39,6 +43,10 @@ class DefaultHarness:
                 await hands.answer(context.open_calls[0])
             elif session.state.question or not context.needs_reply:
                 return
+            elif briefed < session.state.position_of(*OCCASIONS):
+                briefed = session.position
+                if briefing := await briefing_for(session, context.prompt):
+                    await session.emit(briefing)
             else:
                 refuse_a_rut(context)
                 await self.step(session, context)
@@ -82,11 +90,9 @@ class DefaultHarness:
         system = prompt(
             self.template,
             repository=repository,
-            grant=state.grant,
             config=state.config,
             configured=await session.log.get_latest(session.id, state, e.SessionConfigured),
             on_github=repository.id is not None,
-            others=[each.name for each in state.grant.repositories[1:] if not each.submodule],
             notes=list(notes),
         )
         tools = [tool for tool in await hands.definitions() if self.offers(tool["name"])]

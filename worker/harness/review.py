@@ -1,6 +1,6 @@
 """Reviews a pull request. The gateway, not this list of tools, is what keeps it from pushing."""
 
-from cowhand.tools import Bash, Editor, ReadThread, Recall, SubmitReview
+from cowhand.tools import Bash, Editor, ReadGuide, ReadThread, Recall, SubmitReview
 from worker.harness.default import DefaultHarness
 
 
@@ -8,4 +8,4 @@ class ReviewHarness(DefaultHarness):
     template = "review"
 
     def offers(self, tool: str) -> bool:
-        return tool in (Bash.name, Editor.name, ReadThread.name, Recall.name, SubmitReview.name)
+        return tool in (Bash.name, Editor.name, ReadGuide.name, ReadThread.name, Recall.name, SubmitReview.name)

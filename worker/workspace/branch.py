@@ -2,6 +2,7 @@
 
 from cowhand import events as e
 from cowhand.session.state import State
+from worker.session import LeasedSession
 from worker.workspace.sandbox import Sandbox
 
 
@@ -11,6 +12,13 @@ def trailers_for(state: State) -> list[str]:
         "Signed-off-by": state.origin.author if state.config.sign_off else None,
     }
     return [f"{key}: {person.name} <{person.email}>" for key, person in people.items() if person]
+
+
+async def replaced_by(session: LeasedSession, held: str) -> str:
+    """The tip that a held commit rewrites, or nothing if it only adds to the branch."""
+    holds = await session.log.get_events(session.id, types=[e.PushHeld])
+    replaced = [each.replaces for each in holds if isinstance(each, e.PushHeld) and each.commit == held]
+    return (replaced[-1] or "") if replaced else ""
 
 
 class Branch:

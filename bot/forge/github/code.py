@@ -55,6 +55,8 @@ class CodeVerbs(RepoApi):
             return None
         if entry.get("encoding") == "none":
             raise FileTooLarge(f"{path} is larger than 1 MB.")
+        if "target" in entry:  # a symbolic link to anything but a file
+            return str(entry["target"]).encode()
         return base64.b64decode(entry.get("content") or "")
 
     async def tip(self, branch: str) -> str | None:
@@ -83,9 +85,9 @@ class CodeVerbs(RepoApi):
     async def sign(self, git: Git, commit: str, pause: Pause) -> str:
         return await sign_commits(self, git, commit, pause)
 
-    async def move_branch(self, branch: str, commit: str, *, exists: bool, force: bool = False) -> None:
+    async def move_branch(self, branch: str, commit: str, *, exists: bool) -> None:
         if exists:
-            await self.patch(f"git/refs/heads/{branch}", sha=commit, force=force)
+            await self.patch(f"git/refs/heads/{branch}", sha=commit, force=False)
         else:
             await self.post("git/refs", ref=f"refs/heads/{branch}", sha=commit)
 

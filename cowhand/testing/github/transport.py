@@ -1,8 +1,10 @@
 """Git over HTTP. Fetches are git's own; a push is unpacked, judged ref by ref, and reported on."""
 
+import mimetypes
+
 from . import auth, refs
 from .api import Call, Reply, Routes
-from .errors import Refusal, not_found
+from .errors import Refusal, found, not_found
 from .git import GitError
 from .refs import Objection, Update
 
@@ -50,6 +52,17 @@ async def advertise(call: Call) -> Reply:
     open_repository(call, writes=service == "git-receive-pack")
     heading = packet(f"# service={service}\n".encode()) + b"0000"
     return _reply(f"{service}-advertisement", heading + await _service(call, service, "--advertise-refs"))
+
+
+@routes(f"GET {REPOSITORY}/raw/{{commit}}/{{path:.+}}")
+async def raw_file(call: Call) -> Reply:
+    """A file of any commit, be it on a branch or not. A token stands for the browser's sign-in."""
+    repo = call.hub.names.get(f"{call['owner']}/{call['repo']}".lower())
+    if not repo or not auth.can_see(call.anyone, repo):
+        raise not_found()
+    tree = await repo.git.tree(found(await repo.git.resolve(call["commit"])))
+    content_type = mimetypes.guess_type(call["path"])[0] or "text/plain"
+    return Reply(await repo.git.blob(found(tree.get(call["path"])).sha), headers={"Content-Type": content_type})
 
 
 @routes(f"POST {REPOSITORY}/git-upload-pack")
