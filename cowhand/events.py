@@ -455,6 +455,7 @@ class ProofStarted(Step, type="session.proof_started"):
 class Proved(Event, type="session.proof"):
     """What Cowhand saw when it ran the tests with a change and without it. session/proof.py puts it into words."""
 
+    repository: str = ""
     commit: str
     base: str = ""  # the commit that it was compared with
     untested: str | None = None  # why there are no results
@@ -465,6 +466,7 @@ class Proved(Event, type="session.proof"):
     proven: Names = Names()  # fail without the change, and pass with it
     is_proven_by_loading: bool = False  # without the change, none of those gets as far as running
     unproven: Names = Names()  # new or changed, and pass either way
+    edits_tests: bool = False  # though none can be named as new
     untried: Names = Names()  # new, and could not be moved onto the base
     broken: Names = Names()
     failing: Names = Names()  # new ones
@@ -479,6 +481,12 @@ class Proved(Event, type="session.proof"):
     @property
     def is_red(self) -> bool:
         return bool(self.broken or self.failing)
+
+
+class ProofShown(Event, type="github.proof_shown"):
+    """In the pull request's description."""
+
+    commit: str
 
 
 class Pull(BaseModel):

@@ -7,7 +7,7 @@ from functools import partial
 from aiohttp import web
 
 from bot.forge.cache import GitCache
-from bot.forge.git import Git
+from bot.forge.git import Git, GitError
 from bot.gateway.branch import spent_tip
 from bot.gateway.door import guarded
 from cowhand.errors import ToolError
@@ -18,7 +18,7 @@ LARGEST_FILE = 2**20
 
 
 def source_routes(database: Database, cache: GitCache) -> list[web.RouteDef]:
-    handlers = {"heads": _heads, "tree": _tree, "blobs": _blobs}
+    handlers = {"heads": _heads, "tree": _tree, "blobs": _blobs, "fork-point": _fork_point}
     return [guarded(database, "POST", f"/source/{name}", partial(each, cache)) for name, each in handlers.items()]
 
 
@@ -53,3 +53,13 @@ async def _blobs(cache: GitCache, session: Session, request: web.Request) -> web
     git = await _holding(cache, session, *wanted.values())
     contents = {path: await git.output("cat-file", "blob", blob, limit=LARGEST_FILE) for path, blob in wanted.items()}
     return web.json_response({path: base64.b64encode(data).decode() for path, data in contents.items()})
+
+
+async def _fork_point(cache: GitCache, session: Session, request: web.Request) -> web.Response:
+    """The last commit of the base that a commit builds on."""
+    commit, base = str(await request.json()), session.state.base_of(session.state.repository)
+    git = await _holding(cache, session, commit)
+    try:
+        return web.json_response(await git.text("merge-base", f"refs/heads/{base}", commit))
+    except GitError:
+        raise ToolError(f"{commit[:7]} has no history in common with {base}.") from None

@@ -1,7 +1,7 @@
 """The one loop that moves a pull request on: observe, decide, act. Any failure starts it again from the top."""
 
 import asyncio
-import re
+from contextlib import suppress
 
 from sqlalchemy import Connection
 
@@ -11,21 +11,29 @@ from bot.forge.model import CheckResult, PullRequest
 from bot.forge.protocol import Forge, Repo
 from bot.outbox.comments import ShowComment
 from bot.outbox.jobs import Attempt, Jobs, Later
-from bot.outbox.markers import LONGEST_BODY
 from bot.outbox.pacing import Pacer
 from bot.posts import post
 from bot.reconcile import news
-from bot.reconcile.decide import Decision, Facts, MarkReady, Patience, Repair, Resolve, WritePull, decide, describe
+from bot.reconcile.decide import (
+    Decision,
+    Facts,
+    MarkReady,
+    Patience,
+    Repair,
+    Resolve,
+    ShowProof,
+    WritePull,
+    decide,
+    describe,
+)
+from bot.reconcile.description import body_for, with_proof
 from bot.reconcile.looks import Look
 from bot.reconcile.observe import observe
 from bot.reconcile.own_approvals import own_approvals
 from bot.text.aside import aside
 from bot.text.ci_logs import useful_part
-from bot.text.outgoing import fit
-from bot.text.screenshots import defuse_description
 from cowhand import events as e
 from cowhand.config.grant import Repository
-from cowhand.session.state import State
 from cowhand.store.log import Log, Session, append, read_session
 
 MOST_LOGS = 4
@@ -72,6 +80,10 @@ class Reconciler:
             case WritePull() as write:
                 await self._get_leave(session, decision, attempt, repo)
                 await self._write_pull(session, repository, write)
+                return 0
+            case ShowProof(proof):
+                await self._get_leave(session, decision, attempt, repo)
+                await self._show_proof(session, repo, state.pulls[look.name].number, proof)
                 return 0
             case MarkReady() as ready:
                 await self._get_leave(session, decision, attempt, repo)
@@ -122,6 +134,14 @@ class Reconciler:
         written = e.PullWritten(repository=repository.name, wanted=wanted.position)
         await self._log.emit_event(session.id, e.PullChanged(pull=pull), written)
 
+    async def _show_proof(self, session: Session, repo: Repo, number: int, proof: e.Proved) -> None:
+        """The description is read at the last moment, since people edit it too."""
+        with suppress(Refused):  # the status comment has it all the same
+            thread = await repo.thread(number)
+            if thread and (body := with_proof(thread.body, proof)) != thread.body:
+                await repo.edit_pull(number, thread.title, body, None)
+        await self._commit(session, [e.ProofShown(commit=proof.commit)])
+
     async def _mark_ready(self, session: Session, repo: Repo, facts: Facts, ready: MarkReady) -> float | None:
         assert facts.pull
         try:
@@ -141,14 +161,3 @@ async def _logs(repo: Repo, repair: Repair) -> dict[CheckResult, str]:
         result: await asyncio.to_thread(useful_part, await repo.log(result) or result.summary)
         for result in repair.failed[:MOST_LOGS]
     }
-
-
-def body_for(state: State, repository: Repository, body: str) -> str:
-    origin, body = state.origin, fit(defuse_description(body, [state.requester], state.repository.url), LONGEST_BODY)
-    if origin.thread is None:
-        return body
-    if repository != state.repository:
-        link = f"Part of {state.repository.name}#{origin.thread}"
-    else:
-        link = f"{'Follows' if origin.is_pull_request else 'Closes'} #{origin.thread}"
-    return body if re.search(rf"^{re.escape(link)}\.?$", body, re.MULTILINE) else f"{body}\n\n{link}".strip()

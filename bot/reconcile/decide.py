@@ -17,6 +17,7 @@ from cowhand.session.state import State
 from cowhand.session.work import WantedPull, is_red
 
 MOST_REPAIRS = 3
+PROOF_CHECK = "proof"
 RECHECK_SECONDS = 300  # in case a delivery never comes
 GIVE_UP_SECONDS = 86400
 LAG_SECONDS = 600  # for the forge to notice a push, or to work out whether there is a conflict
@@ -54,6 +55,11 @@ class WritePull:
 
 
 @dataclass(frozen=True)
+class ShowProof:
+    proof: e.Proved
+
+
+@dataclass(frozen=True)
 class MarkReady:
     pull: e.Pull  # as it will be logged once that is done
 
@@ -71,7 +77,7 @@ class Resolve:
     problems: list[str]
 
 
-Action = WritePull | MarkReady | Repair | Resolve
+Action = WritePull | ShowProof | MarkReady | Repair | Resolve
 
 
 @dataclass(frozen=True)
@@ -119,6 +125,10 @@ def decide(state: State, facts: Facts, now: float, patience: Patience) -> Decisi
     is_behind = facts.pull.has_conflicts is None or facts.branch_tip not in (None, pull.head)
     if is_behind and waited < LAG_SECONDS:
         return _record(state, pull, look_again=max(0.5, waited))
+
+    proof = state.proof_of(pull.head)
+    if proof and pull.own and state.position_of(e.Proved) > state.position_of(e.ProofShown):
+        return Decision(action=ShowProof(proof))
 
     judged = _judge_checks(state, facts, pull)
     pull.checks = [check for check, _ in judged]
@@ -170,6 +180,8 @@ def _ended_before_it_was_logged(state: State, facts: Facts, found: PullRequest, 
 def _judge_checks(state: State, facts: Facts, pull: e.Pull) -> list[tuple[e.Check, CheckResult | None]]:
     verified = state.verified.checks if state.verified and state.verified.commit == pull.head else []
     judged: list[tuple[e.Check, CheckResult | None]] = [(check, None) for check in verified]
+    if (proof := state.proof_of(pull.head)) and proof.is_red:
+        judged.append((e.Check(name=PROOF_CHECK, outcome="failed"), None))
     namesakes = Counter(name for _, name in {(result.source, result.name) for result in facts.results})
     for result in facts.results:
         is_ambiguous = namesakes[result.name] > 1 and result.workflow

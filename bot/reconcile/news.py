@@ -4,9 +4,10 @@ from collections.abc import Mapping
 
 from bot.forge.model import CheckResult
 from bot.prompts import prompt
-from bot.reconcile.decide import MOST_REPAIRS, Repair, Resolve
+from bot.reconcile.decide import MOST_REPAIRS, PROOF_CHECK, Repair, Resolve
 from cowhand import events as e
 from cowhand.session.state import State
+from cowhand.session.timeline import full_text
 
 
 def _thread(state: State, pull: e.Pull) -> int | None:
@@ -27,6 +28,8 @@ def of_conflict(state: State, action: Resolve) -> list[e.Event]:
 def of_failure(state: State, action: Repair, logs: Mapping[CheckResult, str]) -> list[e.Event]:
     pull, verified = action.pull, state.verified
     failures = [("verify", verified.output)] if verified and verified.commit == pull.head and verified.output else []
+    if (proof := state.proof_of(pull.head)) and proof.is_red:
+        failures.append((PROOF_CHECK, full_text(proof)))
     for result in action.failed:
         failures.append((result.name, "\n".join(filter(None, [result.annotations, logs.get(result)]))))
     on_base = [check.name for check in pull.checks if check.outcome == "failed_on_base"]

@@ -49,6 +49,7 @@ class Report(BaseModel):
     reviewed: bool = False
     work_left: e.WorkLeft | None = None
     why_untested: str | None = None
+    proof: e.Proved | None = None  # of the last push
     unread_image_urls: list[str] = []
 
     @property
@@ -92,11 +93,17 @@ class Report(BaseModel):
                 self.checklist = event if event.steps else None
             case e.SandboxStarted():
                 self.why_untested = event.untested
+            case e.ProofStarted():
+                self.activity = "running the tests"
+            case e.Proved():
+                self.proof = event
             case e.WorkLeft():
                 self.work_left = event
             case e.Pushed():
                 self.pushes[event.push.repository] = event.push.commit
                 self.delivers = True
+                if self.proof and self.proof.repository == event.push.repository:
+                    self.proof = self.proof if self.proof.commit == event.push.commit else None
             case e.PullChanged():
                 self.delivers |= event.pull.own and not self.tells_of(event.pull)
                 self.pulls[event.pull.repository] = event.pull
@@ -169,6 +176,7 @@ class Reports(BaseModel):
                 position=event.position,
                 pulls=dict(last.pulls),
                 why_untested=last.why_untested,
+                proof=last.proof,
                 delivers=finishes_the_job,
             )
             if isinstance(event, e.PushApproved):  # the agent will say no more than it has

@@ -61,6 +61,7 @@ class Settings(BaseSettings):
     catch_up_seconds: PositiveFloat = 60
     checks_grace_seconds: PositiveFloat = 120
     checks_wait_seconds: PositiveFloat = 7200
+    proof_seconds: PositiveFloat = 120
     git_cache_mb: PositiveInt = 20_000
 
     allowed_owners: Words = []

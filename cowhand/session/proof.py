@@ -25,8 +25,9 @@ def proof_lines(proof: e.Proved, code: Markup = in_backticks, plain: Markup = st
 
 
 def _evidence(proof: e.Proved, listed: Callable[[e.Names], str]) -> Iterator[str]:
-    count = f"{proof.passed} of {proof.total} passed" if proof.has_names else "only the exit code is known"
-    yield f"Tests on `{proof.commit[:7]}`: {count}."
+    by_exit_code = f"{'passed' if proof.passed == proof.total else 'failed'}, by the exit code alone"
+    result = f"{proof.passed} of {proof.total} passed" if proof.has_names else by_exit_code
+    yield f"Tests on `{proof.commit[:7]}`: {result}."
     if proof.is_cut:
         yield "The suite is slow, so it was cut to the changed tests."
     if proof.proven:
@@ -35,8 +36,12 @@ def _evidence(proof: e.Proved, listed: Callable[[e.Names], str]) -> Iterator[str
     if proof.unproven:
         yield f"These are new or changed, but also pass without this change: {listed(proof.unproven)}."
     if proof.untried:
-        yield f"These are new, and could not be run on the base: {listed(proof.untried)}."
-    if not (proof.proven or proof.unproven or proof.untried or proof.failing):
+        yield f"These are new, and could not be compared with the base: {listed(proof.untried)}."
+    if proof.proven or proof.unproven or proof.untried or proof.failing or proof.masked:
+        return
+    if proof.edits_tests:
+        yield "It edits tests, but those that ran also pass without this change."
+    else:
         yield "It has no new tests."
 
 

@@ -90,6 +90,7 @@ class State(Work):
 
     # Proof and reviews
     verified: e.Verified | None = None
+    proof: e.Proved | None = None
     reviewed: str | None = None
     review_notes: list[str] = []
 
@@ -156,6 +157,18 @@ class State(Work):
         pull, push = self.pulls.get(name), self.pushes.get(name)
         is_spent = pull and pull.state == "merged" and push and self.tips.get(name, [])[-1:] == [pull.head]
         return pull if is_spent and self.grant.own_branch else None
+
+    @property
+    def commit_to_check(self) -> str | None:
+        """The last that was pushed to its own repository. Once merged, it may have gone with its branch."""
+        name = self.repository.name
+        push, pull = self.pushes.get(name), self.pulls.get(name)
+        if not push or (pull and pull.state == "merged" and pull.head == push.commit):
+            return None
+        return push.commit
+
+    def proof_of(self, commit: str | None) -> e.Proved | None:
+        return self.proof if self.proof and self.proof.commit == commit else None
 
     def position_of(self, *kinds: type[e.Event]) -> int:
         """Of the latest event of those kinds, or 0."""
@@ -252,6 +265,8 @@ class State(Work):
                 self._push(event.push)
             case e.Verified():
                 self.verified = event
+            case e.Proved():
+                self.proof = event
             case e.PullWanted() if not self.stopping:
                 self._want_pull(event)
             case e.PullWritten():

@@ -27,6 +27,8 @@ def full_text(event: e.Event) -> str:
             return f"{event.repository} {event.commit}\n{event.diff}"
         case e.AgentPrompt():
             return event.system
+        case e.ProofShown():
+            return f"The description has the proof of {event.commit[:7]}"
         case e.ProofStarted():
             return f"Running the tests on {event.commit[:7]}"
         case e.Proved():

@@ -14,6 +14,7 @@ from cowhand.tools import DEFAULT_HAND, Bash, Editor, OpenPullRequest
 from worker.hands.base import OUTCOME_UNKNOWN, Hand, current_call
 from worker.hands.screenshots import keep_screenshots
 from worker.prompts import prompt
+from worker.proof.prove import prove
 from worker.proof.verify import verify
 from worker.remote.provider import RemoteProvider
 from worker.sandbox.fleet import Fleet
@@ -188,6 +189,7 @@ class ShellHand(Hand):
     async def finish(self) -> None:
         await self.session.catch_up()
         await verify(self.session)
+        await prove(self.session)
 
     async def rest(self) -> None:
         for workspace in self._in_use():

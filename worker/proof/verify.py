@@ -15,13 +15,11 @@ VERIFY_SECONDS = 1800
 
 async def verify(session: LeasedSession) -> None:
     state = session.state
-    push = state.pushes.get(state.repository.name)
-    if not (state.config.verify and push) or (state.verified and state.verified.commit == push.commit):
+    commit = state.commit_to_check
+    if not (state.config.verify and commit) or (state.verified and state.verified.commit == commit):
         return
-    if (pull := state.pulls.get(push.repository)) and pull.state == "merged" and pull.head == push.commit:
-        return  # too late to matter, and the commit may have gone with its branch
     try:
-        await session.emit(await _run(session, push.commit))
+        await session.emit(await _run(session, commit))
     except SandboxGone as error:
         raise Failure("sandbox", "The sandbox kept dying under the `verify` commands.") from error
 

@@ -4,7 +4,7 @@ import asyncio
 import re
 import secrets
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import Protocol
@@ -42,15 +42,23 @@ class SuiteResult:
 
 
 async def run_tests(
-    place: Place, suite: Suite, *, seconds: float, arguments: Sequence[str] = (), stop_after: float | None = None
+    place: Place,
+    suite: Suite,
+    *,
+    seconds: float,
+    arguments: Sequence[str] = (),
+    stop_after: float | None = None,
+    keep_going: bool = False,
 ) -> SuiteResult:
     """`arguments` are for the runner, such as the files to keep to, and need a suite with an `open_command`.
 
-    With `stop_after`, the tests are interrupted that many seconds after they have begun.
+    With `stop_after`, the tests are interrupted that many seconds after they have begun. With `keep_going`, a
+    runner that would stop at a failure, or at a file that it cannot load, is asked to run the rest.
     """
     if arguments and not suite.open_command:
         raise ValueError(f"No arguments can be passed to: {suite.command}")
     runner = RUNNERS.get(suite.runner or "", UNKNOWN)
+    runner = runner.keeping_going() if keep_going else runner
     directory = f"/tmp/cowhand-tests-{secrets.token_hex(8)}"
     words = [word.replace(REPORT, f"{directory}/report") for word in (*runner.arguments, *arguments)]
     env = dict(place.variables())
@@ -79,10 +87,14 @@ async def run_tests(
 
 
 def read_outcomes(runner: Runner, output: str, report: str) -> dict[str, Outcome]:
-    """Where two tests have one name, the worse outcome stands."""
     results = list(runner.read_output(output)) if runner.read_output else []
     if runner.read_report:
         results += [result for each in report.split("\0") for result in runner.read_report(each)]
+    return worst_of(results)
+
+
+def worst_of(results: Iterable[tuple[str, Outcome]]) -> dict[str, Outcome]:
+    """Where two tests have one name, the worse outcome stands."""
     outcomes: dict[str, Outcome] = {}
     for name, outcome in results:
         outcomes[name] = max(outcome, outcomes.get(name, outcome), key=WORST_LAST.index)

@@ -1,7 +1,7 @@
 """How to make each test runner name its tests, and how to tell from its output that they have begun."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from worker.testrun import reports
 
@@ -16,6 +16,14 @@ class Runner:
     read_output: Callable[[str], reports.Results] | None = None
     read_report: Callable[[str], reports.Results] | None = None
     own_reports: str = ""  # for `find -path`, where the runner chooses the place
+    to_keep_going: tuple[str, ...] = ()  # arguments
+    options_variable: str = ""  # of `env`, if it can hold arguments
+
+    def keeping_going(self) -> "Runner":
+        env = dict(self.env)
+        if self.options_variable:
+            env[self.options_variable] = " ".join([env[self.options_variable], *self.to_keep_going])
+        return replace(self, arguments=(*self.arguments, *self.to_keep_going), env=env)
 
 
 UNITTEST_HAS_BEGUN = r" \.\.\. (ok|FAIL)$|^test[A-Za-z0-9_]* \([a-zA-Z_.0-9]+\.[A-Z][A-Za-z0-9_.]*\)|^Ran [1-9]"
@@ -25,6 +33,8 @@ RUNNERS = {
         r"|\[[1-9][0-9]* items?\]|\[ *[0-9]+%\]|^\.+F*\.*$",
         env={"PYTEST_ADDOPTS": f"--junitxml={REPORT} --verbose"},
         read_report=reports.junit,
+        to_keep_going=("--continue-on-collection-errors", "--maxfail=0"),
+        options_variable="PYTEST_ADDOPTS",
     ),
     "unittest": Runner(UNITTEST_HAS_BEGUN, arguments=("-v",), read_output=reports.unittest),
     "django": Runner(UNITTEST_HAS_BEGUN, arguments=("-v", "2", "--noinput"), read_output=reports.unittest),
@@ -41,7 +51,10 @@ RUNNERS = {
         read_report=reports.jest,
     ),
     "mocha": Runner(
-        r'\["start",\{"total":[1-9]|✔|✓|[1-9][0-9]* passing', ("--reporter", "json-stream"), read_output=reports.mocha
+        r'\["start",\{"total":[1-9]|✔|✓|[1-9][0-9]* passing',
+        arguments=("--reporter", "json-stream"),
+        read_output=reports.mocha,
+        to_keep_going=("--no-bail",),
     ),
     "node": Runner(
         r"✔",

@@ -105,16 +105,16 @@ async def _read(session: LeasedSession, commit: str, proposal: Config | None = N
     key = commit, config.model_dump_json(), proposal.model_dump_json() if proposal else ""
     if reading := _readings.get(key):
         return reading
-    gateway = session.runtime.gateway
-    blobs: dict[str, str] = await gateway.ask(session.lease, "/source/tree", commit)
-
-    async def fetch(paths: list[str]) -> dict[str, bytes]:
-        encoded = await gateway.ask(session.lease, "/source/blobs", {path: blobs[path] for path in paths})
-        return {path: base64.b64decode(data) for path, data in encoded.items()}
-
+    blobs: dict[str, str] = await session.runtime.gateway.ask(session.lease, "/source/tree", commit)
+    fetch = partial(fetch_files, session, blobs)
     recipe, tree = await inputs.read_tree(blobs, fetch, lambda tree: recipe_of(tree, config, proposal))
     has_test_files = any(map(inputs.is_test_code, blobs))
     reading = _readings[key] = Reading(
         recipe, inputs.digest(blobs), inputs.digest(blobs, tree.contents), has_test_files
     )
     return reading
+
+
+async def fetch_files(session: LeasedSession, blobs: dict[str, str], paths: list[str]) -> dict[str, bytes]:
+    encoded = await session.runtime.gateway.ask(session.lease, "/source/blobs", {path: blobs[path] for path in paths})
+    return {path: base64.b64decode(data) for path, data in encoded.items()}

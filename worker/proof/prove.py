@@ -1,0 +1,177 @@
+"""A change's proof: its tests are run with it and without it, in clean sandboxes, with no model request."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from cowhand import events as e
+from cowhand.errors import Failure, ToolError
+from cowhand.service import cancel
+from cowhand.session.state import State
+from cowhand.store import leases
+from worker.environment.recipe import Suite
+from worker.environment.tree import is_within
+from worker.proof.change import Change, other_test_modules, read_change, with_runner_files
+from worker.proof.clean import Overlay
+from worker.proof.compare import Runs, compare, names
+from worker.proof.kept import Kept
+from worker.proof.results import Results
+from worker.proof.trees import TooSlow, TreeTester
+from worker.sandbox.provider import SandboxError
+from worker.session import LeasedSession
+from worker.testrun.files import is_test_module
+from worker.workspace.boot import NO_TESTS
+from worker.workspace.recipe import Plan, plan_for
+
+LOOK_SECONDS = 1
+SECONDS_BEFORE_MAKING_WAY = 30
+HANG_FACTOR = 4  # tests that take this many times as long as on the base, and pass the limit, are taken to hang
+NAMES_TESTS = re.compile(r"(?<![a-z])(test(?! -|\s+\S+\s+!?=)|tests|spec)(?![a-z])", re.IGNORECASE)
+
+
+async def prove(session: LeasedSession) -> None:
+    """It gives way to a new message, after which the turn comes here again."""
+
+    async def has_news() -> bool:
+        return session.state.position_of(e.UserMessage, e.SystemMessage) > session.read
+
+    commit = session.state.commit_to_check
+    if not commit or not is_proof_due(session.state, commit) or await has_news():
+        return
+    try:
+        proof = await _unless(has_news, _prove(session, commit))
+    except (Failure, ToolError, SandboxError) as error:
+        proof = e.Proved(commit=commit, untested=f"the tests could not be run. {error}"[:500])
+    if proof:
+        await session.emit(proof.model_copy(update={"repository": session.state.repository.name}))
+
+
+def is_proof_due(state: State, commit: str) -> bool:
+    if not state.config.proof or any(each.untested == NO_TESTS for each in state.sandboxes.values()):
+        return False
+    if not (proof := state.proof_of(commit)):
+        return True
+    was_asked_since = state.position_of(e.UserMessage) > state.position_of(e.Proved)
+    return was_asked_since and bool(proof.is_red or proof.untested)
+
+
+def suites_of(plan: Plan, verify: Sequence[str]) -> list[Suite]:
+    """The recipe has taken those `verify` commands whose runner it knows. Others may run tests too."""
+    if plan.recipe.suites:
+        return plan.recipe.suites
+    commands = list(filter(NAMES_TESTS.search, verify))
+    return list(map(Suite, commands or (verify if plan.reading.has_test_files else [])))
+
+
+async def _prove(session: LeasedSession, commit: str) -> e.Proved | None:
+    plan = await plan_for(session)
+    if not (suites := suites_of(plan, session.state.config.verify)):
+        return None
+    change = await read_change(session, commit)
+    if not change.paths:
+        return None
+    await session.emit(e.ProofStarted(commit=commit))
+    touched = [suite for suite in suites if any(is_within(path, suite.directory) for path in change.paths)]
+    tester = TreeTester(session, touched or suites[:1])
+    change = await with_runner_files(session, change, tester.suites)
+    kept = Kept(session, _conditions(session, plan, tester.suites))
+    if not await kept.is_slow():
+        with suppress(TooSlow):
+            if proof := await _unless(_is_in_the_way(session), _with_whole_suites(tester, change, kept)):
+                return proof
+    return await _with_changed_tests(tester, change)
+
+
+def _conditions(session: LeasedSession, plan: Plan, suites: Sequence[Suite]) -> object:
+    state, commands = session.state, [suite.command for suite in suites]
+    hosts = [*state.config.network, *state.allowed_hosts]
+    return [plan.key, plan.recipe.as_yaml(), commands, hosts, session.settings.proof_seconds]
+
+
+async def _with_whole_suites(tester: TreeTester, change: Change, kept: Kept) -> e.Proved:
+    if (base := await kept.results_of(change.base)) is None:
+        try:
+            run = await tester.run(change.base)
+        except TooSlow:
+            await kept.note_slow()
+            raise
+        base = run.results
+        if not run.problem:
+            await kept.keep(change.base, base)
+    try:
+        return await _compare_with(base, tester, change)
+    except TooSlow:
+        limit = tester.session.settings.proof_seconds
+        if base.seconds * HANG_FACTOR > limit:
+            raise
+    output = f"The tests did not finish in {limit:g} s. On the base they take {base.seconds:.0f} s."
+    commands = [suite.command for suite in tester.suites]
+    return _bare_proof(change, has_names=False, total=len(commands), broken=names(commands), output=output)
+
+
+async def _with_changed_tests(tester: TreeTester, change: Change) -> e.Proved:
+    modules = set(filter(is_test_module, change.tests))
+    if not modules:
+        return _bare_proof(change, untested="the suite is slow, and there are no changed tests to cut it to")
+    tester = replace(tester, left_out=await other_test_modules(tester.session, change))
+    try:
+        base = (await tester.run(change.base)).results if modules & change.before.keys() else Results()
+        proof = await _compare_with(base, tester, change)
+    except TooSlow:
+        limit = tester.session.settings.proof_seconds
+        return _bare_proof(change, untested=f"the suite is slow: cut to the changed tests, it takes over {limit:g} s")
+    return proof.model_copy(update={"is_cut": True})
+
+
+async def _compare_with(base: Results, tester: TreeTester, change: Change) -> e.Proved:
+    known = base.failures - base.flaky
+    head = await tester.run(change.head, known_failures=known)
+    if head.problem:
+        return _bare_proof(change, untested=head.problem)
+    without, undone = base, head.results
+    if moved := change.tests | change.runner_files:
+        without = await _results_of(tester, change.base, change.as_on_head(moved), known)
+    if change.runner_files:
+        undone = await _results_of(tester, change.head, change.as_on_base(change.runner_files), known)
+    proof = await asyncio.to_thread(compare, change, Runs(base=base, head=head.results, without=without, undone=undone))
+    return proof.model_copy(update={"output": head.output}) if proof.is_red else proof
+
+
+async def _results_of(tester: TreeTester, commit: str, overlay: Overlay, known_failures: Collection[str]) -> Results:
+    """Such a mixture of two commits may well hang, and then shows nothing."""
+    try:
+        return (await tester.run(commit, overlay, known_failures)).results
+    except TooSlow:
+        return Results()
+
+
+def _bare_proof(change: Change, **fields: Any) -> e.Proved:
+    return e.Proved(commit=change.head, base=change.base, runner_files=names(change.runner_files), **fields)
+
+
+def _is_in_the_way(session: LeasedSession) -> Callable[[], Awaitable[bool]]:
+    """Whether a proof that starts now has gone on for a while, and keeps another session from a worker."""
+    log, most = session.log, session.settings.repository_sessions
+    patience_ends = log.clock() + SECONDS_BEFORE_MAKING_WAY
+
+    async def is_in_the_way() -> bool:
+        return log.clock() > patience_ends and await log.database.read(
+            lambda c: leases.is_slot_wanted(c, session.id, most)
+        )
+
+    return is_in_the_way
+
+
+async def _unless(
+    is_time_to_stop: Callable[[], Awaitable[bool]], work: Coroutine[Any, Any, e.Proved | None]
+) -> e.Proved | None:
+    task = asyncio.create_task(work)
+    try:
+        while not task.done() and not await is_time_to_stop():
+            await asyncio.wait([task], timeout=LOOK_SECONDS)
+        return task.result() if task.done() else None
+    finally:
+        await cancel([task])

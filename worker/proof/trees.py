@@ -1,0 +1,62 @@
+"""Runs the suites on one tree, in a sandbox of its own, and runs them again if a failure is a surprise."""
+
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+from tenacity import retry, retry_if_exception_type, stop_after_attempt
+
+from worker.environment.recipe import Suite
+from worker.proof.clean import Overlay, clean_sandbox
+from worker.proof.results import Results
+from worker.sandbox.provider import SandboxGone
+from worker.session import LeasedSession
+from worker.testrun.run import run_tests
+from worker.workspace.sandbox import Sandbox
+
+KEPT_OUTPUT = 6000
+
+
+class TooSlow(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Run:
+    results: Results
+    output: str = ""  # of the suites that failed
+    problem: str | None = None  # why the results say nothing of the code, in words that can follow "Untested: "
+
+
+@dataclass(frozen=True)
+class TreeTester:
+    session: LeasedSession
+    suites: Sequence[Suite]
+    left_out: Collection[str] = ()  # test files, if the suites are cut
+
+    @retry(retry=retry_if_exception_type(SandboxGone), stop=stop_after_attempt(3), reraise=True)
+    async def run(self, commit: str, overlay: Overlay | None = None, known_failures: Collection[str] = ()) -> Run:
+        overlay = overlay or Overlay()
+        overlay = replace(overlay, deleted=[*overlay.deleted, *self.left_out])
+        async with clean_sandbox(self.session, commit, overlay) as booted:
+            run = await self._once(booted.sandbox)
+            if run.results.failures.difference(known_failures):
+                again = await self._once(booted.sandbox)
+                run = replace(run, results=run.results.with_rerun(again.results))
+        if booted.problems:
+            sentence = booted.problems[0].partition("\n")[0].rstrip(".")
+            return replace(run, problem=sentence[0].lower() + sentence[1:])
+        outcomes = set(run.results.outcomes.values())
+        runs_after_all = "passed" in outcomes and "error" not in outcomes and not booted.setup_failed
+        return run if runs_after_all else replace(run, problem=booted.untested)
+
+    async def _once(self, sandbox: Sandbox) -> Run:
+        began, runs = time.monotonic(), []
+        for suite in self.suites:
+            left = began + self.session.settings.proof_seconds - time.monotonic()
+            result = await run_tests(sandbox, suite, seconds=max(1, left), keep_going=True)
+            if result.timed_out:
+                raise TooSlow
+            runs.append((suite, result))
+        failed = [f"$ {suite.command}\n{result.output[-KEPT_OUTPUT:]}" for suite, result in runs if result.exit_code]
+        return Run(Results.of(runs, time.monotonic() - began, is_cut=bool(self.left_out)), "\n\n".join(failed))
