@@ -12,6 +12,7 @@ from unittest import mock
 from sqlalchemy import func, select
 
 from bot.forge.model import RepoId
+from bot.reconcile.description import with_proof
 from cowhand import events as e
 from cowhand.cli.support import open_log
 from cowhand.config.settings import load_settings
@@ -43,6 +44,7 @@ def commit(command, message="Change"):
 FIX = commit("sed -i s/41/42/ app.py", "Answer 42")
 OPEN = call("open_pull_request", title="Answer 42", body="It was 41.")
 MAIN_JOB = (FIX, OPEN, say("It answers 42 now."))
+UNTESTED = with_proof("", e.Proved(commit="", untested="no tests were found"))  # in a description, given FILES
 
 
 async def run(*command, cwd=None, env=None, stdin=None):

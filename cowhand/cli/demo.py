@@ -120,7 +120,7 @@ async def _play(maintainer: Person, log: Log) -> str:
 
     found = await maintainer.get(f"pulls/{pull}")
     heading(f"Pull request #{pull}: {printable(found['title'])}")
-    click.echo(printable(found["body"]) + "\n")
+    click.echo(printable(re.sub(r"<!--.*-->\n\n", "", found["body"])) + "\n")
     for text in printable(await maintainer.diff(pull)).splitlines():
         click.secho(text, fg={"+": "green", "-": "red"}.get(text[:1]))
     return str(found["head"]["ref"])

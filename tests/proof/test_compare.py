@@ -57,7 +57,7 @@ CASES = {
     "a failing test is removed": ("+a, -b", "+a", "+a", {"removed": "b"}),
     "a failing test is skipped": ("+a, -b", "+a, ~b", "+a, ~b", {"skipped": "b"}),
     "a test was skipped before": ("+a, ~b", "+a, ~b", None, {}),
-    "one is removed beside one that is broken": ("+m::a, +m::b", "-m::a", "+m::a", {"broken": "m::a", "removed": "m::b"}),
+    "one is removed, and one broken": ("+m::a, +m::b", "-m::a", "+m::a", {"broken": "m::a", "removed": "m::b"}),
     "only the new test of a file that cannot load": ("+m::a", "+m::a, +m::b", "!m", {"proven": "m::b"}),
     "another file's failure to load proves nothing": ("+m::a, !n", "+m::a, +mn::b, !n", "+m::a, !n", {
         "untried": "mn::b", "already_failing": "n"

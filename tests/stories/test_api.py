@@ -8,7 +8,7 @@ from cowhand import events as e
 from cowhand.store import schema
 from cowhand.testing.model import bash, call, say
 from cowhand.testing.people import until
-from tests.world import FILES, FIX, MAIN_JOB, OPEN
+from tests.world import FILES, FIX, MAIN_JOB, OPEN, UNTESTED
 
 KEY = "a-key-for-tests"
 TOKEN = "ghp_never_to_be_stored"
@@ -89,7 +89,8 @@ async def test_the_sdk_creates_streams_interrupts_and_pages_a_session(start):
         await world.quiet()
         (pull,) = await world.maintainer.get("pulls")
         (notice,) = await world.maintainer.bot_comments(pull["number"])
-        assert pull["body"] == "It was 41." and notice.startswith("**Ready for review") and "@" not in notice
+        assert pull["body"] == f"It was 41.\n\n{UNTESTED}"
+        assert notice.startswith("**Ready for review") and "@" not in notice
 
         await world.maintainer.check(pull["head"]["ref"], "tests", "failure", "boom")
         await until(lambda: world.log.get_events(session.id, types=[e.SystemMessage]))

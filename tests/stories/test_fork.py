@@ -7,7 +7,7 @@ from cowhand import events as e
 from cowhand.store.forking import fork_session
 from cowhand.testing.model import bash, call, in_order, say
 from cowhand.testing.people import until
-from tests.world import FIX, OPEN, commit, git, write_files
+from tests.world import FIX, OPEN, UNTESTED, commit, git, write_files
 
 OTHER_MODEL = "claude-sonnet-5-6"
 LOOK = bash("git branch --show-current; cat app.py draft.txt; ls")
@@ -41,7 +41,7 @@ async def test_a_fork_has_the_files_but_none_of_what_belongs_to_the_original(wor
     assert seen.startswith(branch) and "half" in seen and "later.txt" not in seen
     assert await world.file(branch, "draft.txt") == "half" and await world.file(branch, "more") == ""
     assert "Try another way." in world.model.requests[-1].text
-    assert (await world.maintainer.get("pulls/3"))["body"] == "Forked."
+    assert (await world.maintainer.get("pulls/3"))["body"] == f"Forked.\n\n{UNTESTED}"
     now = await world.maintainer.get("pulls/2")
     assert (now["title"], now["head"]["sha"]) == (pull["title"], pull["head"]["sha"])
     assert await world.maintainer.bot_comments(issue) == comments

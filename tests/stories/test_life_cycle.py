@@ -25,7 +25,7 @@ from tests.stories.test_polling import polled
 from tests.stories.test_races import undelivered
 from tests.stories.test_seeing_through import PATIENT, change, is_draft, wakings
 from tests.visitors import field, visiting
-from tests.world import FILES, FIX, MAIN_JOB, OPEN, commit, git
+from tests.world import FILES, FIX, MAIN_JOB, OPEN, UNTESTED, commit, git
 
 HELD_JOB = (FIX, OPEN, say("It answers 42 now."))
 
@@ -363,7 +363,7 @@ async def test_an_approved_push_gets_a_pull_request_though_the_agent_asked_for_n
     await world.tell(issue, "/cowhand approve")
 
     pull = await world.maintainer.get("pulls/2")
-    assert (pull["title"], pull["body"]) == ("The answer is wrong", "It answers 42 now.\n\nCloses #1")
+    assert (pull["title"], pull["body"]) == ("The answer is wrong", f"It answers 42 now.\n\n{UNTESTED}\n\nCloses #1")
     assert len(world.model.requests) == 3
 
 
