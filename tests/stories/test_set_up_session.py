@@ -89,7 +89,7 @@ async def test_one_set_up_session_rescues_a_repository_for_all_until_its_inputs_
     assert "No module named 'generated'" in looked and "origin/main" in looked and "[exit code" in looked
     assert "no tool called read_thread" in read and "secret" not in str(requests[-1].body["messages"])
     assert "says the same whatever" in claimed and "cannot set network" in widened and "is kept" in kept
-    assert helper.state.budget == 2 and helper.state.repository.private
+    assert helper.state.budget == 2 and helper.state.repository.private and not helper.state.sandboxes
     parent = await world.log.get_session(helper.state.origin.ancestors[0])
     assert await world.log.database.read(lambda c: spent_by(c, parent.id)) > parent.cost + helper.cost / 2
     of_installation = select(spend.c.dollars).where(spend.c.scope.startswith("installation "))
@@ -140,8 +140,12 @@ async def test_a_failure_is_paid_for_once_and_a_stop_is_no_failure(start):
     assert [each.state.stop_reason for each in tried] == ["stopped", "budget_reached"]
     assert 1 < sum(each.cost for each in tried) <= 2
 
-    await world.push("main", {"tox.ini": "[flake8]"})
     script(world, propose(GOOD))
+    await world.log.emit_event(stopped.id, e.UserMessage(author="maintainer", text="Use my recipe."))
+    await world.quiet()
+    assert "no recipe of it is kept" in set_up_requests(world)[-1].last_text
+
+    await world.push("main", {"tox.ini": "[flake8]"})
     assert await untested(world, await world.work()) is None
 
 

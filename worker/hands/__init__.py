@@ -43,7 +43,7 @@ class Hands:
         self._hands = [shell, GitHubHand(session, shell), DelegateHand(session, shell)]
         self._hands += [kind(session) for kind in kinds]
         if session.state.is_set_up:  # no thread and no note may reach it
-            self._hands = [shell, RecallHand(session), RecipeHand(session)]
+            self._hands = [shell, RecallHand(session), RecipeHand(session, shell)]
 
     async def definitions(self) -> list[e.Json]:
         return [definition for hand in self._hands for definition in await hand.definitions()]

@@ -8,8 +8,10 @@ from cowhand.config.repository import RECIPE_KEYS, Config, ConfigError
 from cowhand.errors import ToolError
 from cowhand.tools import Tool
 from worker.hands.base import RepeatableHand, current_call
+from worker.hands.shell import ShellHand
 from worker.prompts import prompt
 from worker.proof.replay import keep_if_it_works
+from worker.session import LeasedSession
 
 MOST_TRIES = 6
 
@@ -25,6 +27,10 @@ class ProposeRecipe(Tool):
 
 class RecipeHand(RepeatableHand):
     tools = (ProposeRecipe,)
+
+    def __init__(self, session: LeasedSession, shell: ShellHand) -> None:
+        super().__init__(session)
+        self._shell = shell
 
     async def execute(self, name: str, input: e.Json) -> str:
         proposal = parse_proposal(ProposeRecipe.parse(input).recipe)
@@ -43,6 +49,10 @@ class RecipeHand(RepeatableHand):
         if verdict.cause:
             raise ToolError(answer)
         return answer
+
+    async def finish(self) -> None:
+        """Nobody comes back to a set-up session's sandbox."""
+        await self._shell.workspace().lose()
 
 
 def parse_proposal(text: str) -> Config:
