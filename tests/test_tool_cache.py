@@ -12,6 +12,8 @@ async def test_the_last_install_to_end_drops_the_packages_that_were_used_longest
         (package / "bin" / name).write_bytes(bytes(400_000))
         os.utime(package, (used, used))
     (tmp_path / "staging-abandoned").mkdir()
+    (tmp_path / "index").mkdir()
+    (tmp_path / "index" / "shard").write_bytes(bytes(400_000))
 
     async with staging_directory(settings) as in_use:
         async with staging_directory(settings):
@@ -19,4 +21,4 @@ async def test_the_last_install_to_end_drops_the_packages_that_were_used_longest
         assert in_use.exists() and (tmp_path / "packages" / "old").exists()
 
     assert sorted(os.listdir(tmp_path / "packages")) == ["new", "newest"]
-    assert not list(tmp_path.glob("staging-*"))
+    assert sorted(os.listdir(tmp_path)) == ["lock", "packages"]

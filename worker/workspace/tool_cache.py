@@ -11,6 +11,7 @@ from pathlib import Path
 from cowhand.config.settings import Settings
 
 WAIT_SECONDS = 0.1
+INDEX_SHARE = 0.1
 
 
 def cache_directory(settings: Settings) -> Path:
@@ -41,15 +42,21 @@ def prune(cache: Path, most_bytes: int) -> None:
             return
         for abandoned in cache.glob("staging-*"):  # by a worker that was killed
             shutil.rmtree(abandoned, ignore_errors=True)
+        if _size(cache / "index") > most_bytes * INDEX_SHARE:  # it is fetched again as needed
+            shutil.rmtree(cache / "index", ignore_errors=True)
         packages = [each for each in cache.glob("packages/*") if each.is_dir()]
-        total = 0
+        total = _size(cache / "index")
         for package in sorted(packages, key=lambda each: -each.stat().st_mtime):
-            total += sum(each.lstat().st_size for each in package.rglob("*"))
+            total += _size(package)
             if total > most_bytes:
                 # Moved first, so that a kill leaves no half of a package to be taken for a whole one.
                 trash = package.rename(cache / f"staging-{package.name}")
                 package.with_name(f"{package.name}.lock").unlink(missing_ok=True)
                 shutil.rmtree(trash, ignore_errors=True)
+
+
+def _size(directory: Path) -> int:
+    return sum(each.lstat().st_size for each in directory.rglob("*"))
 
 
 def _take(lock: int, kind: int) -> bool:
