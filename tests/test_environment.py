@@ -118,6 +118,7 @@ def test_the_test_job_is_read_in_a_linux_cell_of_its_matrix():
         (workflow({"uses": "someone/redis-action@1", "with": {"redis-version": "7"}}, "pytest"), "redis:7"),
         (workflow("docker run -d -p 3306:3306 -e MYSQL_DATABASE=a mysql:8.4", "pytest"), "mysql:8.4"),
         (workflow("sudo systemctl start postgresql.service", "pytest"), "postgresql"),
+        (workflow("pytest", services={"db": {"image": "acme/own-db:3", "ports": ["5433:5432"]}}), "postgres"),
         (
             workflow("docker compose up -d db", "pytest")
             | {"compose.yml": "services: {db: {image: 'postgres:${V}'}, other: {image: redis}}", ".env": "V=17"},
@@ -241,6 +242,13 @@ def test_setup_follows_the_manifests(files, command):
 )
 def test_a_projects_own_name_is_never_looked_up(files):
     assert "mock" in setup(files) and "my" not in setup(files).lower()
+
+
+def test_pip_stands_in_for_poetry_but_asks_the_index_for_nothing_that_comes_from_elsewhere():
+    declared = "python = '^3'\na = '1'\nb = {version = '1', extras = ['x']}\nours = {git = 'ssh://example.com/ours'}"
+    pyproject = f"[tool.poetry.dependencies]\n{declared}\n[tool.poetry.group.dev.dependencies]\nc = '1'\n"
+    assert "pins.txt\" -- a 'b[x]' c)" in setup({"pyproject.toml": pyproject, "poetry.lock": ""})
+    assert "pins.txt" not in setup({"pyproject.toml": f"{pyproject}[[tool.poetry.source]]", "poetry.lock": ""})
 
 
 def test_the_larger_of_two_tested_projects_is_the_main_one_and_gets_toxs_variables():

@@ -3,6 +3,7 @@
 import io
 import re
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from dotenv import dotenv_values
@@ -49,7 +50,15 @@ def read_services(tree: Tree, job: Job, recipe: Recipe) -> None:
         if kind := service_of(container.image):
             with suppress(ValidationError):
                 recipe.serve(_as_service(container, kind))
-        elif container.image:
+    for container in containers:
+        if service_of(container.image) or not container.image:
+            continue
+        # Somebody's own build of a database still listens on the usual port.
+        if kind := next((kind for kind, port in USUAL_PORTS.items() if str(port) in published(container)), None):
+            with suppress(ValidationError):
+                recipe.serve(_as_service(replace(container, image=kind), kind))
+            recipe.notes.append(f"CI runs {container.image} beside the tests. This sandbox has plain {kind} instead.")
+        else:
             recipe.notes.append(f"CI runs {container.image} beside the tests. This sandbox does not.")
 
 

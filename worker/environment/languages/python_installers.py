@@ -24,9 +24,9 @@ FOR_CI = re.compile(r"pip|uv|tox.*|nox|hatch|poetry|pdm|pipenv|virtualenv|twine|
 PIP_OPTIONS = ("-r", "--requirement", "-c", "--constraint", "--group", "-i", "--index-url", "--extra-index-url")
 OTHER_PIP_OPTIONS = ("-f", "--find-links", "--only-binary", "--no-binary", "--upgrade-strategy", "--python", "-C")
 # Prints the version of each package that the lockfile has once.
-PDM_PINS = (
+LOCKED_PINS = (
     """awk -F'"' '/^name = /{name=$2} /^version = /{if (!seen[name,$2]++) count[name]++; pin[name]=$2}"""
-    """ END{for (name in pin) if (count[name]==1) print name "==" pin[name]}' pdm.lock"""
+    """ END{for (name in pin) if (count[name]==1) print name "==" pin[name]}'"""
 )
 
 
@@ -38,7 +38,7 @@ def install(project: Project, pyproject: dict[str, Any], venv: str) -> str:
     if project.has("pdm.lock"):
         _use_pdm(project, pyproject, venv, pip)
     elif project.has("poetry.lock") or ("poetry" in tools and not project.has("uv.lock")):
-        _use_poetry(project, pyproject, venv)
+        _use_poetry(project, pyproject, venv, pip)
     elif project.has("uv.lock") or uses_uv or ("uv" in tools and "project" in pyproject):
         pip = f'uv pip install --python "{venv}"'
         _use_uv(project, pyproject, venv)
@@ -69,7 +69,7 @@ def _use_uv(project: Project, pyproject: dict[str, Any], venv: str) -> None:
         project.recipe.env.setdefault(name, value)
 
 
-def _use_poetry(project: Project, pyproject: dict[str, Any], venv: str) -> None:
+def _use_poetry(project: Project, pyproject: dict[str, Any], venv: str, pip: str) -> None:
     _install_tool(project, "poetry", lookup(pyproject, str, "tool", "poetry", "requires-poetry"))
     groups = lookup(pyproject, dict, "tool", "poetry", "group") | lookup(pyproject, dict, "dependency-groups")
     options = [f"--with={name}" for name in _groups(project, groups)]
@@ -79,7 +79,42 @@ def _use_poetry(project: Project, pyproject: dict[str, Any], venv: str) -> None:
         options += [f"--extras={name}" for name in _extras(project, pyproject)]
     install = f'VIRTUAL_ENV="{venv}" {shlex.join(["poetry", "install", "--no-interaction", *options])}'
     # Many applications have no package to install, which Poetry 1 let pass and Poetry 2 does not.
-    project.set_up(f"{install} || {install} --no-root")
+    attempts = [install, f"{install} --no-root"]
+    # Poetry needs PyPI's JSON API, which many mirrors lack. With a source of its own, a name may be a stranger's there.
+    poetry = lookup(pyproject, dict, "tool", "poetry")
+    if project.has("poetry.lock") and "source" not in poetry:
+        pinned = _with_pins(pip, venv)
+        names = _poetry_requirements(project, poetry)
+        commands = [f"{pinned} -- {shlex.join(names)}"] if names else []
+        if poetry.get("package-mode") is not False:
+            commands += _pip_commands(project, pyproject, pinned)
+        attempts.append(_from_lockfile("poetry.lock", venv, commands))
+    project.set_up(" || ".join(attempts))
+
+
+def _poetry_requirements(project: Project, poetry: dict[str, Any]) -> list[str]:
+    """The names of those that come from the index and are always installed."""
+    groups = lookup(poetry, dict, "group")
+    declared = lookup(poetry, dict, "dependencies") | lookup(poetry, dict, "dev-dependencies")
+    for name in _groups(project, groups):
+        declared |= lookup(groups, dict, name, "dependencies")
+    names = []
+    for name, wanted in declared.items():
+        is_plain = isinstance(wanted, str) or (isinstance(wanted, dict) and wanted.keys() <= {"version", "extras"})
+        if is_plain and name != "python":
+            extras = texts(wanted, "extras")
+            names.append(f"{name}[{','.join(extras)}]" if extras else name)
+    return _foreign(project, names)
+
+
+def _with_pins(pip: str, venv: str) -> str:
+    return f'{pip} -c "{venv}/pins.txt"'
+
+
+def _from_lockfile(lockfile: str, venv: str, commands: Iterable[str]) -> str:
+    """Has pip install the locked versions, where the lockfile's own tool fails."""
+    installs = " && ".join(f"({each})" for each in commands)
+    return f'({LOCKED_PINS} {lockfile} >"{venv}/pins.txt" && {installs or "false"})'
 
 
 def _use_pdm(project: Project, pyproject: dict[str, Any], venv: str, pip: str) -> None:
@@ -91,8 +126,8 @@ def _use_pdm(project: Project, pyproject: dict[str, Any], venv: str, pip: str) -
     # A lockfile need not cover every group.
     attempts = [f"{sync} {shlex.join(options)}", sync] if options else [sync]
     # PDM's own dependencies are not locked, and a release of one of them can break it.
-    with_pip = " && ".join(f"({each})" for each in _pip_commands(project, pyproject, f'{pip} -c "{venv}/pins.txt"'))
-    project.set_up(" || ".join([*attempts, f'({PDM_PINS} >"{venv}/pins.txt" && {with_pip or "false"})']))
+    attempts.append(_from_lockfile("pdm.lock", venv, _pip_commands(project, pyproject, _with_pins(pip, venv))))
+    project.set_up(" || ".join(attempts))
 
 
 def _use_conda_file(project: Project, pip: str) -> None:
