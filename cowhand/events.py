@@ -70,6 +70,8 @@ class SessionConfigured(Event, type="session.configured"):
     grant: Grant
     config: StoredConfig
     instructions: str = ""
+    skills: dict[str, str] = {}  # the path of each SKILL.md, and its description
+    holds_workflows: bool = False  # a change to one waits for approval, and is not refused
     pull_request_template: str = ""
     sources: list[Repository] = []  # private repositories, other than those granted, that the text above comes from
     may_read: list[str] = []  # the keys of further private repositories, for the notes that draw on them
@@ -201,6 +203,9 @@ class AgentPrompt(Event, type="agent.prompt"):
     tools: list[Json]
     output_limit: int
 
+    def offers(self, tool: str) -> bool:
+        return any(each.get("name") == tool for each in self.tools)
+
 
 class AgentMessage(Charge, type="agent.message"):
     content: list[Json]
@@ -236,8 +241,23 @@ class ToolUse(Step, type="agent.tool_use"):
 class ToolResult(Step, type="agent.tool_result"):
     tool_use_id: str
     content: str
+    images: list[Image] = []
     is_error: bool = False
     seconds: float = 0
+
+
+class Screenshot(Step, type="agent.screenshot"):
+    """An image in the sandbox that the agent has put in its pull request's description."""
+
+    path: str
+    image: Image
+
+
+class Checklist(Event, type="agent.checklist"):
+    """The agent's plan for the latest request. It replaces the one before."""
+
+    steps: list[str]
+    done: int  # how many of them, from the first
 
 
 class Notice(Step, type="harness.notice"):
@@ -250,6 +270,27 @@ class Aside(Step, type="harness.aside"):
     """What Cowhand did while the model rested. The model reads it with its next input, and is not woken for it."""
 
     text: str
+
+
+class Briefing(Aside, type="harness.briefing"):
+    """What differs between a repository's sessions, or has changed since the prompt was logged."""
+
+    digests: dict[str, str]  # of every part as it then stood, whether it is in the text or not
+
+
+class Guide(BaseModel):
+    """A file of the default branch that says how to work on some part of the repository."""
+
+    path: str
+    version: str  # its blob's id
+    directory: str | None = None  # it holds for all that is in there
+    globs: list[str] = []  # or for the files that match these
+    description: str = ""
+
+
+class GuidesShown(Notice, type="harness.guides"):
+    listed: list[str] = []  # paths
+    shown: dict[str, str] = {}  # paths, and their versions
 
 
 class HarnessRecord(Step, type="harness.record"):
@@ -354,6 +395,7 @@ class Push(BaseModel):
     repository: str
     commit: str
     unsigned: str | None = None  # the sandbox's commit, where GitHub made a signed twin of it
+    before: str | None = None  # the branch's tip until then
     time: float
     forge_time: float | None = None  # the same, by the forge's clock
 
@@ -380,6 +422,8 @@ class PushHeld(Event, type="git.push_held"):
     repository: str
     commit: str
     diff: str
+    replaces: str | None = None  # the branch's tip, if the push rewrites its history
+    workflows: list[str] = []  # those that it changes
 
 
 class Check(BaseModel):
@@ -392,6 +436,57 @@ class Verified(Event, type="session.verified"):
     commit: str
     checks: list[Check]
     output: str = ""  # of the commands that failed
+
+
+class Names(BaseModel):
+    """Of tests or files. There may be thousands, so only the first are kept."""
+
+    first: list[str] = []
+    count: int = 0
+
+    def __bool__(self) -> bool:
+        return self.count > 0
+
+
+class ProofStarted(Step, type="session.proof_started"):
+    commit: str
+
+
+class Proved(Event, type="session.proof"):
+    """What Cowhand saw when it ran the tests with a change and without it. session/proof.py puts it into words."""
+
+    repository: str = ""
+    commit: str
+    base: str = ""  # the commit that it was compared with
+    untested: str | None = None  # why there are no results
+    is_cut: bool = False  # to the changed tests
+    has_names: bool = True  # False: each command counts as one test
+    passed: int = 0
+    total: int = 0
+    proven: Names = Names()  # fail without the change, and pass with it
+    is_proven_by_loading: bool = False  # without the change, none of those gets as far as running
+    unproven: Names = Names()  # new or changed, and pass either way
+    edits_tests: bool = False  # though none can be named as new
+    untried: Names = Names()  # new, and could not be moved onto the base
+    broken: Names = Names()
+    failing: Names = Names()  # new ones
+    removed: Names = Names()
+    skipped: Names = Names()
+    already_failing: Names = Names()
+    flaky: Names = Names()
+    runner_files: Names = Names()  # in which the change alters how tests are run
+    masked: Names = Names()  # fail once those files are as on the base
+    output: str = ""  # of the run, if it is red
+
+    @property
+    def is_red(self) -> bool:
+        return bool(self.broken or self.failing)
+
+
+class ProofShown(Event, type="github.proof_shown"):
+    """In the pull request's description."""
+
+    commit: str
 
 
 class Pull(BaseModel):

@@ -12,6 +12,7 @@ from unittest import mock
 from sqlalchemy import func, select
 
 from bot.forge.model import RepoId
+from bot.reconcile.description import with_proof
 from cowhand import events as e
 from cowhand.cli.support import open_log
 from cowhand.config.settings import load_settings
@@ -28,7 +29,8 @@ from worker.app import choose_provider
 from worker.sandbox.fleet import Fleet
 
 FILES = {"README.md": "# Widgets\n", "app.py": "def answer():\n    return 41\n"}
-DEFAULTS = {"checks_grace_seconds": 0.3, "waiting_sandboxes": 0, "poll_seconds": 3600}
+# A set-up session would be answered from the script that is meant for the agent.
+DEFAULTS = {"checks_grace_seconds": 0.3, "waiting_sandboxes": 0, "poll_seconds": 3600, "setup_budget": 0}
 MODEL_SAMPLE = 10
 SOON = 2  # seconds: room for a grace period, a first retry, and a write that waits for its turn
 IDENTITY = ("-c", "user.name=maintainer", "-c", "user.email=maintainer@example.com")
@@ -42,6 +44,7 @@ def commit(command, message="Change"):
 FIX = commit("sed -i s/41/42/ app.py", "Answer 42")
 OPEN = call("open_pull_request", title="Answer 42", body="It was 41.")
 MAIN_JOB = (FIX, OPEN, say("It answers 42 now."))
+UNTESTED = with_proof("", e.Proved(commit="", untested="no tests were found"))  # in a description, given FILES
 
 
 async def run(*command, cwd=None, env=None, stdin=None):

@@ -61,6 +61,7 @@ class Settings(BaseSettings):
     catch_up_seconds: PositiveFloat = 60
     checks_grace_seconds: PositiveFloat = 120
     checks_wait_seconds: PositiveFloat = 7200
+    proof_seconds: PositiveFloat = 120
     git_cache_mb: PositiveInt = 20_000
 
     allowed_owners: Words = []
@@ -68,7 +69,8 @@ class Settings(BaseSettings):
     allowed_teams: Words = []
     allowed_hosts: Words | None = None
     private_hosts: Words = []
-    protected_paths: Words = [".github/"]
+    protected_paths: Words = [".github/", "/CODEOWNERS", "/docs/CODEOWNERS"]
+    workflows: Literal["refuse", "hold"] = "refuse"
     hold: Literal["outsiders", "always", "never"] = "outsiders"
 
     model: str = "claude-opus-5-6"
@@ -78,6 +80,7 @@ class Settings(BaseSettings):
     prices: dict[str, Price] = {}
     budget: PositiveFloat = 10
     max_budget: PositiveFloat = 100
+    setup_budget: float = Field(2, ge=0, allow_inf_nan=False)
     installation_daily_cap: PositiveFloat = 100
     installation_monthly_cap: PositiveFloat | None = None
     repository_daily_cap: PositiveFloat | None = None
@@ -99,6 +102,7 @@ class Settings(BaseSettings):
     sandbox_env: dict[str, str] = {}
     conda_channel: str = "conda-forge"
     tool_cache: Path | None = None
+    tool_cache_mb: PositiveInt = 10_000
     idle_sandboxes: PositiveInt = 16
     free_disk_mb: int = Field(1000, ge=0)
     waiting_sandboxes: int = Field(4, ge=0)

@@ -12,12 +12,14 @@ from cowhand.session.work import Work
 
 MOST_EARLIER_STOPS = 10
 MOST_REFUSALS = 5
+SET_UP_HARNESS = "set-up"
 
 
 class Hold(BaseModel):
     commit: str
     position: int  # of the event that has the diff
     time: float = 0
+    changes_workflows: bool = False
 
 
 class HeldCall(BaseModel):
@@ -88,6 +90,7 @@ class State(Work):
 
     # Proof and reviews
     verified: e.Verified | None = None
+    proof: e.Proved | None = None
     reviewed: str | None = None
     review_notes: list[str] = []
 
@@ -98,6 +101,11 @@ class State(Work):
     @property
     def is_review(self) -> bool:
         return not self.repository.writable
+
+    @property
+    def is_set_up(self) -> bool:
+        """It looks for a way to run the repository's tests, on behalf of its parent."""
+        return self.origin.harness == SET_UP_HARNESS and bool(self.origin.ancestors)
 
     @property
     def place(self) -> str:
@@ -149,6 +157,18 @@ class State(Work):
         pull, push = self.pulls.get(name), self.pushes.get(name)
         is_spent = pull and pull.state == "merged" and push and self.tips.get(name, [])[-1:] == [pull.head]
         return pull if is_spent and self.grant.own_branch else None
+
+    @property
+    def commit_to_check(self) -> str | None:
+        """The last that was pushed to its own repository. Once merged, it may have gone with its branch."""
+        name = self.repository.name
+        push, pull = self.pushes.get(name), self.pulls.get(name)
+        if not push or (pull and pull.state == "merged" and pull.head == push.commit):
+            return None
+        return push.commit
+
+    def proof_of(self, commit: str | None) -> e.Proved | None:
+        return self.proof if self.proof and self.proof.commit == commit else None
 
     def position_of(self, *kinds: type[e.Event]) -> int:
         """Of the latest event of those kinds, or 0."""
@@ -245,6 +265,8 @@ class State(Work):
                 self._push(event.push)
             case e.Verified():
                 self.verified = event
+            case e.Proved():
+                self.proof = event
             case e.PullWanted() if not self.stopping:
                 self._want_pull(event)
             case e.PullWritten():
@@ -388,7 +410,9 @@ class State(Work):
         self.refusals = []
         standing = self.held.get(held.repository)
         if standing is None or standing.commit != held.commit:
-            self.held[held.repository] = Hold(commit=held.commit, position=held.position, time=held.at)
+            self.held[held.repository] = Hold(
+                commit=held.commit, position=held.position, time=held.at, changes_workflows=bool(held.workflows)
+            )
 
     def _hold_call(self, held: e.CallHeld) -> None:
         """It replaces a call of the same tool that an earlier turn left waiting."""

@@ -4,6 +4,7 @@ import json
 import re
 
 from cowhand import events as e
+from cowhand.session.proof import proof_lines
 
 WIDTH = 160
 
@@ -26,6 +27,16 @@ def full_text(event: e.Event) -> str:
             return f"{event.repository} {event.commit}\n{event.diff}"
         case e.AgentPrompt():
             return event.system
+        case e.ProofShown():
+            return f"The description has the proof of {event.commit[:7]}"
+        case e.ProofStarted():
+            return f"Running the tests on {event.commit[:7]}"
+        case e.Proved():
+            return "\n".join([*proof_lines(event), event.output]).replace("**", "").strip()
+        case e.Screenshot():
+            return event.path
+        case e.Checklist():
+            return "\n".join(f"[{'x' if at < event.done else ' '}] {step}" for at, step in enumerate(event.steps))
     return json.dumps(event.model_dump(exclude_defaults=True), ensure_ascii=False)
 
 

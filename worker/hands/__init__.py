@@ -8,15 +8,19 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from cowhand import events as e
 from cowhand.errors import Failure, ToolError
+from cowhand.images import Output
 from cowhand.store.log import LeaseLost
 from cowhand.telemetry import SECONDS, record_error
 from worker.hands.approved import ApprovedPushes
 from worker.hands.base import Hand, current_call
+from worker.hands.checklist import ChecklistHand
 from worker.hands.delegate import DelegateHand
 from worker.hands.github import AskHand, GitHubHand
+from worker.hands.guides import GuideHand
 from worker.hands.mcp import McpHand
 from worker.hands.memory import MemoryHand
 from worker.hands.recall import RecallHand
+from worker.hands.recipe import RecipeHand
 from worker.hands.shell import ShellHand
 from worker.session import LeasedSession, Park
 
@@ -33,11 +37,13 @@ class Hands:
         self.session = session
         installed, chosen = _installed(), session.state.config.hands
         shell = ShellHand(session, remote=[name for name in chosen if name not in installed])
-        kinds: list[type[Hand]] = [AskHand, RecallHand, MemoryHand, McpHand]
+        kinds: list[type[Hand]] = [AskHand, ChecklistHand, GuideHand, RecallHand, MemoryHand, McpHand]
         kinds += [installed[name] for name in chosen if name in installed]
         self._approved = ApprovedPushes(session, shell)
         self._hands = [shell, GitHubHand(session, shell), DelegateHand(session, shell)]
         self._hands += [kind(session) for kind in kinds]
+        if session.state.is_set_up:  # no thread and no note may reach it
+            self._hands = [shell, RecallHand(session), RecipeHand(session, shell)]
 
     async def definitions(self) -> list[e.Json]:
         return [definition for hand in self._hands for definition in await hand.definitions()]
@@ -50,18 +56,25 @@ class Hands:
             hand = next((each for each in self._hands if each.offers(call.name)), None)
             if hand is None:
                 raise ToolError(f"There is no tool called {call.name}.")
-            content, is_error = await (hand.collect if resumed else hand.execute)(call.name, call.input), False
+            output = await (hand.collect if resumed else hand.execute)(call.name, call.input)
+            is_error = False
         except ToolError as error:
-            content = str(error)
+            output = str(error)
         except (Failure, Park, LeaseLost, SQLAlchemyError):
             raise
         except Exception as error:
             record_error("harness", error)
-            content = f"The tool broke with {type(error).__name__}."
+            output = f"The tool broke with {type(error).__name__}."
         seconds = time.monotonic() - started
         SECONDS.labels("tool").observe(seconds)
-        result = e.ToolResult(tool_use_id=call.id, content=content, is_error=is_error, seconds=seconds)
+        if not isinstance(output, Output):
+            output = Output(text=output)
+        result = e.ToolResult(
+            tool_use_id=call.id, content=output.text, images=output.images, is_error=is_error, seconds=seconds
+        )
         await self.session.emit(result)
+        for each in self._hands:
+            await each.after(call, result)
         return result
 
     async def push_approved(self) -> bool:

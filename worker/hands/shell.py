@@ -7,17 +7,22 @@ from functools import partial
 
 from cowhand import events as e
 from cowhand.errors import Failure, ToolError
+from cowhand.images import Output
 from cowhand.store import remote_hands
 from cowhand.telemetry import record_error
-from cowhand.tools import DEFAULT_HAND, Bash, Editor
+from cowhand.tools import DEFAULT_HAND, Bash, Editor, OpenPullRequest
 from worker.hands.base import OUTCOME_UNKNOWN, Hand, current_call
+from worker.hands.screenshots import keep_screenshots
 from worker.prompts import prompt
+from worker.proof.prove import prove
 from worker.proof.verify import verify
 from worker.remote.provider import RemoteProvider
 from worker.sandbox.fleet import Fleet
 from worker.sandbox.link import CommandResult, OutcomeUnknown
 from worker.sandbox.provider import SandboxError, SandboxGone
 from worker.session import LeasedSession
+from worker.workspace.branch import replaced_by
+from worker.workspace.images import is_image_name, read_image
 from worker.workspace.sandbox import Sandbox
 from worker.workspace.workspace import Workspace
 
@@ -66,12 +71,14 @@ class ShellHand(Hand):
             self._workspaces[hand] = Workspace(session, hand, fleet)
         return self._workspaces[hand]
 
-    async def execute(self, name: str, input: e.Json) -> str:
+    async def execute(self, name: str, input: e.Json) -> str | Output:
         call = Bash.parse(input) if name == Bash.name else Editor.parse(input)
+        if isinstance(call, Editor) and call.command == "view" and is_image_name(call.path):
+            return await self._view_image(call)
         use = partial(self._bash, call) if isinstance(call, Bash) else partial(self._edit, call)
         return await self.in_sandbox(use, call.hand or DEFAULT_HAND)
 
-    async def collect(self, name: str, input: e.Json) -> str:
+    async def collect(self, name: str, input: e.Json) -> str | Output:
         # The resident knows a call by its id, so sending it again is safe, but only to the same resident.
         state, hand = self.session.state, str(input.get("hand") or DEFAULT_HAND)
         if state.latest.get(e.SandboxLost.type, 0) > current_call.get().position:
@@ -80,14 +87,18 @@ class ShellHand(Hand):
             raise ToolError(GONE)
         return await self.execute(name, input)
 
-    async def push(self, name: str | None) -> str:
-        state = self.session.state
+    async def push(self, call: OpenPullRequest) -> str:
+        state, name = self.session.state, call.repository
         repository = state.grant.find(name)
         if repository is None or (why := state.why_no_push(repository)):
             raise ToolError(f"No pull request was opened: {why if repository else f'this session has no {name}'}.")
 
+        held = hold.commit if (hold := state.held.get(repository.name)) else ""
+        replaces = held and await replaced_by(self.session, held)
+
         async def push(sandbox: Sandbox) -> str:
-            result = await sandbox.script("push", repository)
+            await keep_screenshots(sandbox, call.body)
+            result = await sandbox.script("push", repository, HELD=held, REPLACES=replaces)
             if result.exit_code:
                 await self.session.catch_up()
                 if state.position_of(e.PushHeld) > current_call.get().position:
@@ -134,10 +145,27 @@ class ShellHand(Hand):
 
     async def _edit(self, call: Editor, sandbox: Sandbox) -> str:
         arguments = call.model_dump(exclude_none=True, exclude={"hand"})
+        if call.command == "view":
+            arguments["page_size"] = await self._page_size(call.hand or DEFAULT_HAND)
         result = await sandbox.link.edit(arguments, call_id=current_call.get().id, cwd=sandbox.directory)
         if result.is_error:
             raise ToolError(result.text)
         return result.text
+
+    async def _page_size(self, hand: str) -> int:
+        """What the model is shown of a result, less what the notes beside this one will take."""
+        limit = await self.output_limit()
+        return max(limit // 4, limit - self.workspace(hand).size_of_notes())
+
+    async def _view_image(self, call: Editor) -> Output:
+        images = []
+
+        async def view(sandbox: Sandbox) -> str:
+            images.append(await read_image(sandbox, call.path))
+            return f"{call.path}:"
+
+        text = await self.in_sandbox(view, call.hand or DEFAULT_HAND)
+        return Output(text=text, images=images)
 
     def _report(self, result: CommandResult) -> str:
         remarks = {
@@ -161,6 +189,7 @@ class ShellHand(Hand):
     async def finish(self) -> None:
         await self.session.catch_up()
         await verify(self.session)
+        await prove(self.session)
 
     async def rest(self) -> None:
         for workspace in self._in_use():

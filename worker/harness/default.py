@@ -6,7 +6,9 @@ from cowhand import events as e
 from cowhand.errors import Failure
 from cowhand.store.money import price_of
 from worker.hands import Hands
+from worker.hands.base import OUTPUT_LIMIT
 from worker.hands.memory import readable_notes
+from worker.harness.briefing import OCCASIONS, briefing_for
 from worker.harness.compaction import Compactor, by_outline, by_summary, by_the_api
 from worker.models.context import Context
 from worker.models.failures import PromptTooLong, StaleSummary, StaleThinking
@@ -21,13 +23,16 @@ COSTLY_TOKENS = 100_000  # a smaller context is never compacted for the sake of 
 
 class DefaultHarness:
     template = "system"
-    output_limit = 24_000  # characters of a tool's output that the model is shown
+    output_limit = OUTPUT_LIMIT  # characters of a tool's output that the model is shown
     compact_at = 0.7  # of the window
     compactors: Sequence[Compactor] = (by_the_api, by_summary, by_outline)
 
     async def run(self, session: LeasedSession, hands: Hands) -> None:
+        briefed = 0  # the position at which the model last knew where things stand
         if e.AgentPrompt.type not in session.state.latest:
-            await session.emit(await self.write_prompt(session, hands))
+            logged = await self.write_prompt(session, hands)
+            briefed = session.position
+            await session.emit(*filter(None, [logged, await briefing_for(session, logged)]))
         session.news()
         context = await Context.load(session.log, session.id, session.state.latest, session.read)
         if context.open_calls:
@@ -38,6 +43,10 @@ class DefaultHarness:
                 await hands.answer(context.open_calls[0])
             elif session.state.question or not context.needs_reply:
                 return
+            elif briefed < session.state.position_of(*OCCASIONS):
+                briefed = session.position
+                if briefing := await briefing_for(session, context.prompt):
+                    await session.emit(briefing)
             else:
                 refuse_a_rut(context)
                 await self.step(session, context)
@@ -60,7 +69,7 @@ class DefaultHarness:
 
     def is_time_to_compact(self, session: LeasedSession, context: Context) -> bool:
         state, settings = session.state, session.settings
-        if context.tokens > window_of(state, settings) * self.compact_at:
+        if context.tokens > window_of(state, settings) * self.compact_at or context.is_full_of_images:
             return True
         # A request reserves the price of missing the cache. Once less than that is left, none of it can be used.
         worst = WorstCase(context.tokens, price_of(model_of(state, settings), settings))
@@ -81,11 +90,9 @@ class DefaultHarness:
         system = prompt(
             self.template,
             repository=repository,
-            grant=state.grant,
             config=state.config,
             configured=await session.log.get_latest(session.id, state, e.SessionConfigured),
             on_github=repository.id is not None,
-            others=[each.name for each in state.grant.repositories[1:] if not each.submodule],
             notes=list(notes),
         )
         tools = [tool for tool in await hands.definitions() if self.offers(tool["name"])]

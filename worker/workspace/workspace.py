@@ -13,10 +13,11 @@ from worker.prompts import prompt
 from worker.sandbox.fleet import Fleet
 from worker.sandbox.provider import SandboxError, SandboxGone
 from worker.session import LeasedSession
-from worker.workspace.boot import boot, get_ready
+from worker.workspace.boot import get_ready
 from worker.workspace.branch import Branch
 from worker.workspace.checkpoints import Checkpoints, may_change_files
 from worker.workspace.recipe import plan_for
+from worker.workspace.repair import boot_repaired
 from worker.workspace.sandbox import Sandbox, how_to_allow
 from worker.workspace.services import start_services
 
@@ -85,12 +86,22 @@ class Workspace:
 
     def with_notes(self, text: str) -> str:
         """Adds what the model has not been told yet."""
+        notes = self._untold_notes()
+        self._notes = []
+        self._told.update(self._standing_notes())
+        return f"{text.rstrip()}{notes}".lstrip("\n") if notes else text
+
+    def size_of_notes(self) -> int:
+        return len(self._untold_notes())
+
+    def _standing_notes(self) -> list[str]:
         state = self.session.state
-        standing = [f"{host} is blocked. {how_to_allow(state.repository, host)}." for host in state.blocked_hosts]
-        standing += self._checkpoints.remarks
-        notes, self._notes = self._notes + [note for note in standing if note not in self._told], []
-        self._told.update(standing)
-        return "\n".join([text.rstrip(), "", "<sandbox>", *notes, "</sandbox>"]).lstrip("\n") if notes else text
+        blocked = [f"{host} is blocked. {how_to_allow(state.repository, host)}." for host in state.blocked_hosts]
+        return [*blocked, *self._checkpoints.remarks]
+
+    def _untold_notes(self) -> str:
+        notes = self._notes + [note for note in self._standing_notes() if note not in self._told]
+        return "\n".join(["\n\n<sandbox>", *notes, "</sandbox>"]) if notes else ""
 
     async def interrupt(self) -> None:
         with suppress(SandboxError):
@@ -147,7 +158,7 @@ class Workspace:
 
     async def _boot(self, call: e.ToolUse) -> Sandbox:
         began, session = time.monotonic(), self.session
-        booted = await boot(session, self.fleet)
+        booted = await boot_repaired(session, self.fleet)
         self._sandbox = sandbox = booted.sandbox
         try:
             restored = await self._checkpoints.restore(sandbox)
