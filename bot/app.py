@@ -23,7 +23,13 @@ from bot.gateway.screenshots import Screenshots
 from bot.gateway.smart_http import Origin
 from bot.gateway.source import source_routes
 from bot.gateway.switchboard import Switchboard
-from bot.gateway.tools import PLAIN_TOOLS, ForgeTools, Tools, tool_route
+from bot.gateway.tools.calls import Tools, tool_route
+from bot.gateway.tools.checks import CheckTools
+from bot.gateway.tools.issues import IssueTools
+from bot.gateway.tools.links import LinkTools
+from bot.gateway.tools.pulls import PLAIN_TOOLS, PullTools
+from bot.gateway.tools.reviews import ReviewTools
+from bot.gateway.tools.threads import ThreadTools
 from bot.intake.catch_up import CatchUp, catch_up
 from bot.intake.commands import Commands
 from bot.intake.deliveries import Delivery, Dispatcher, Inbox, StoredPayload
@@ -38,6 +44,7 @@ from bot.intake.trigger import Replies
 from bot.intake.triggers import Triggers
 from bot.intake.webhook import LARGEST_BODY, webhook_route
 from bot.outbox.comments import Commenter, React, ShowComment
+from bot.outbox.issues import ChangeIssue, IssueWriter, OpenIssue
 from bot.outbox.jobs import Jobs
 from bot.outbox.pacing import Pacer
 from bot.outbox.reviews import PostReview, ReplyToNote, ReviewWriter
@@ -106,11 +113,14 @@ class Bot:
         settings, forge, log, jobs, pacer = self.settings, self.forge, self.log, self.jobs, self.gateway.pacer
         commenter = Commenter(forge, log.database, pacer)
         reviews = ReviewWriter(forge, log, pacer)
+        issues = IssueWriter(forge, log, pacer)
         patience = Patience(grace=settings.checks_grace_seconds, checks=settings.checks_wait_seconds)
         jobs.handle(React, commenter.react)
         jobs.handle(ShowComment, commenter.show)
         jobs.handle(PostReview, reviews.post_review)
         jobs.handle(ReplyToNote, reviews.reply)
+        jobs.handle(OpenIssue, issues.open)
+        jobs.handle(ChangeIssue, issues.change)
         jobs.handle(Look, Reconciler(forge, log, jobs, self.people, pacer, patience).look)
         jobs.handle(Landing, partial(look_for_landing, forge, log))
 
@@ -135,8 +145,16 @@ class Bot:
         jobs.handle(OpenOwnIssue, scheduler.open_issue)
 
     def open_gateway(self, host: str, port: int) -> AbstractAsyncContextManager[str]:
-        tools = ForgeTools(self.forge, self.log, self.jobs, self.gateway.cache, self.people)
-        return self.gateway.open(tools.by_name(), host, port)
+        settings, forge, log, jobs, cache = self.settings, self.forge, self.log, self.jobs, self.gateway.cache
+        tools = {
+            **PullTools(forge, log).by_name(),
+            **ReviewTools(forge, log, jobs, cache).by_name(),
+            **ThreadTools(forge, log, self.people).by_name(),
+            **CheckTools(forge, log, cache).by_name(),
+            **IssueTools(settings, forge, log, jobs).by_name(),
+            **LinkTools(settings, log, forge).by_name(),
+        }
+        return self.gateway.open(tools, host, port)
 
     def front(self) -> web.Application:
         settings, forge, log = self.settings, self.forge, self.log
@@ -181,5 +199,6 @@ async def open_bot(settings: Settings, log: Log, listens: bool = True) -> AsyncI
 async def open_plain_gateway(settings: Settings, log: Log, host: PlainHost) -> AsyncIterator[str]:
     async with outbound_http(settings) as http:
         gateway = Gateway(settings, log, http, host, host.cache)
-        async with gateway.open(PLAIN_TOOLS, "127.0.0.1", 0) as url:
+        tools = {**PLAIN_TOOLS, **LinkTools(settings, log, forge=None).by_name()}
+        async with gateway.open(tools, "127.0.0.1", 0) as url:
             yield url

@@ -128,6 +128,10 @@ class UserMessage(Request, type="user.message"):
     images: list[Image] = []
     unread_image_urls: list[str] = []
     shown: dict[str, int] = {}  # each list of comments, and the last id of it that has been quoted
+    descriptions: dict[int, str] = {}  # by thread: a digest of the title and description that the text quotes
+    links: list[str] = []  # the addresses that the agent may read: those that writers gave, and attachments
+    named_threads: list[int] = []  # those that writers referred to
+    unread_file_urls: list[str] = []
     quotes_outsider: bool = False
     plan_only: bool = False
     approves_plan: bool = False
@@ -523,6 +527,7 @@ class PullWanted(Event, type="github.pull_request_wanted"):
     title: str
     body: str
     base: str | None = None
+    replaces: str | None = None  # the digest of a title and description that the agent has read, and may overwrite
     problems: list[str] = []  # where Cowhand asks, and not the agent: a key, so that it asks only once
 
 
@@ -530,6 +535,8 @@ class PullWritten(Event, type="github.pull_request_written"):
     repository: str
     wanted: int  # the position of the event that asked
     refusal: str | None = None
+    kept: list[Literal["title", "body"]] = []  # as somebody else has edited them
+    body_digest: str | None = None  # if the body was written
 
 
 class PullReady(Event, type="github.pull_request_ready"):
@@ -538,6 +545,23 @@ class PullReady(Event, type="github.pull_request_ready"):
     repository: str
     number: int
     reviewers: list[str] = []  # those whom the forge has asked for a review
+
+
+class PullFetched(Event, type="git.pull_request_fetched"):
+    """From here on, the session may fetch this commit, though it is on no branch."""
+
+    repository: str
+    commit: str
+
+
+class IssueWriteAsked(Event, type="github.issue_write_asked"):
+    """It counts against the request's allowance from now, however long the write waits."""
+
+
+class IssueChanged(Event, type="github.issue_changed"):
+    number: int
+    action: Literal["opened", "labeled", "unlabeled", "closed"]
+    details: list[str]  # the title, the labels, or the reason
 
 
 class NoteAnswered(Event, type="github.note_answered"):

@@ -87,6 +87,13 @@ def outbound_http(settings: Settings, limit: int = 80) -> aiohttp.ClientSession:
     )
 
 
+async def read_at_most(response: aiohttp.ClientResponse, limit: int) -> bytes:
+    try:
+        return await response.content.readexactly(limit)
+    except asyncio.IncompleteReadError as shorter:
+        return shorter.partial
+
+
 @asynccontextmanager
 async def running(*loops: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
     tasks = [asyncio.create_task(loop) for loop in loops]

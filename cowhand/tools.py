@@ -72,7 +72,8 @@ class Editor(Tool):
 
 class OpenPullRequest(Tool):
     """Push your commits and open a pull request for your branch, or rewrite the title and body of the one
-    that is open. Commit first. The line that closes the issue is added for you.
+    that is open. Commit first. "Closes #N" is added for your issue, unless the body says that already, or
+    says "Part of #N" to leave it open.
     """
 
     name = "open_pull_request"
@@ -80,15 +81,62 @@ class OpenPullRequest(Tool):
     body: str = ""
     base: str | None = Field(None, description="Only if you were asked for another base branch.")
     repository: str | None = Field(None, description="owner/name, for one of the further repositories.")
+    replaces: str | None = Field(None, description="Only as a result of this tool tells you.")
 
 
 class ReadThread(Tool):
-    """Read an issue or pull request of this repository with its comments. If it holds an outsider's
-    text, your pushes may need a writer's approval from then on.
+    """Read an issue or pull request of this repository as its page shows it. For a pull request's code,
+    `git fetch origin pull/N/head`. Once you have read an outsider's text, by any tool, your pushes may need a
+    writer's approval.
     """
 
     name = "read_thread"
     number: int = Field(ge=1, lt=2**31)
+
+
+class SearchThreads(Tool):
+    """Search this repository's issues and pull requests, open and closed, and list its labels. Every word must
+    match, so use few. Takes GitHub's qualifiers, such as `is:open` and `label:bug`.
+    """
+
+    name = "search_threads"
+    query: str = Field(min_length=1, max_length=200)
+
+
+class Paged(Tool):
+    search: str | None = Field(None, description="Show only lines with this text.")
+    line: int | None = Field(None, ge=1, description="The line to start from.")
+
+
+class ReadChecks(Paged):
+    """List the CI checks of a ref, with why each failed. With `check`, read that one's whole log, a page at a time."""
+
+    name = "read_checks"
+    ref: str = Field(description='A branch, a commit, or "#12" for a pull request.')
+    check: str | None = None
+
+
+class ReadLink(Paged):
+    """Read a web page as text, a page at a time: only a URL exactly as a writer gave it, or a file attached to the
+    thread. It counts as an outsider's text.
+    """
+
+    name = "read_link"
+    url: str
+
+
+class WriteIssue(Tool):
+    """Only when a request asks for it: open an issue (give no `number`), or label or close one. Ten calls for each
+    request. To answer in your own thread, use your last message.
+    """
+
+    name = "write_issue"
+    number: int | None = Field(None, ge=1, lt=2**31)
+    title: str = Field("", max_length=250)
+    body: str = Field("", description='Of a new issue, or a comment on closing, such as "Duplicate of #3".')
+    add_labels: list[str] = []
+    remove_labels: list[str] = []
+    close: Literal["completed", "not_planned", "duplicate"] | None = None
 
 
 class ReplyToNote(Tool):

@@ -78,6 +78,15 @@ class GitCache:
                 await self.upstream(git, repository, "read", ["fetch", "--quiet"], f"{seen}:refs/seen/{seen}")
         return git
 
+    async def fetch_ref(self, repository: Repository, ref: str) -> str | None:
+        """One that is no branch or tag. Returns its commit, if the remote has it."""
+        git = self.git(repository)
+        async with self._locks[repository.key]:
+            if not await self.upstream(git, repository, "read", ["ls-remote"], ref):
+                return None
+            await self.upstream(git, repository, "read", ["fetch", "--quiet", "--no-tags"], f"+{ref}:{ref}")
+            return await git.text("rev-parse", "--verify", ref)
+
     async def upstream(
         self, git: Git, repository: Repository, purpose: GitPurpose, command: list[str], *refs: str
     ) -> str:

@@ -10,6 +10,8 @@ from cowhand.config.settings import Settings
 
 Permission = Literal["write", "read", "none"]
 GitPurpose = Literal["read", "push"]
+ClosingReason = Literal["completed", "not_planned", "duplicate"]
+Side = Literal["LEFT", "RIGHT"]  # of a diff: the old file, or the new
 
 
 class RepoId(BaseModel, frozen=True):
@@ -72,6 +74,9 @@ class Thread(BaseModel, frozen=True):
     created_at: int
     updated_at: int
     closed_at: int | None = None
+    closed_as: str | None = None  # "merged", or why an issue was closed
+    assignees: list[str] = []
+    milestone: str | None = None
 
 
 class Comment(BaseModel, frozen=True):
@@ -90,7 +95,11 @@ class Comment(BaseModel, frozen=True):
     review: int | None = None
     in_reply_to: int | None = None
     path: str | None = None
-    line: int | None = None
+    line: int | None = None  # the last of a range. None: the whole file
+    side: Side = "RIGHT"
+    start_line: int | None = None
+    start_side: Side = "RIGHT"
+    is_outdated: bool = False  # its lines have changed since, and are numbered as in `commit`
     diff_hunk: str = ""
 
 
@@ -136,6 +145,8 @@ class PullRequest:
     deletions: int = 0
     has_conflicts: bool | None = False  # None: the forge is still working it out
     merged_at: int | None = None
+    merged_by: str | None = None
+    merge_commit: str | None = None
     requested_reviewers: tuple[str, ...] = ()
 
     @property
@@ -166,6 +177,7 @@ class CheckResult:
     has_log: bool = False
     annotations: str = ""
     obstacle: str = ""  # why no change to the code can make it pass
+    may_quote_outsider: bool = False  # it ran because of something that anybody can do, such as opening an issue
 
     def is_same_check(self, other: "CheckResult") -> bool:
         """Two workflows can each have a job called `build`."""
@@ -176,7 +188,7 @@ class InlineNote(BaseModel, frozen=True):
     path: str
     line: int
     start_line: int | None
-    side: Literal["LEFT", "RIGHT"]
+    side: Side
     body: str
 
 
@@ -193,3 +205,11 @@ class Quota:
 
     share_left: float
     resets_at: float
+
+
+@dataclass(frozen=True)
+class Found:
+    """The best matches of a search."""
+
+    threads: list[Thread]
+    total: int

@@ -101,6 +101,9 @@ class PlainRemote:
     async def requires_signatures(self, branch: str) -> bool:
         return False
 
+    async def fork_owner(self, number: int) -> None:
+        return None
+
     async def sign(self, git: Git, commit: str, pause: Pause) -> str:
         raise Refused(403, "this remote wants signed commits, which Cowhand cannot make for it")
 

@@ -7,9 +7,11 @@ from bot.forge.git import Git
 from bot.forge.model import (
     Act,
     CheckResult,
+    ClosingReason,
     Comment,
     Comparison,
     Edit,
+    Found,
     GitAccess,
     GitPurpose,
     InlineNote,
@@ -20,6 +22,7 @@ from bot.forge.model import (
     RepositoryInfo,
     ReviewRule,
     Thread,
+    User,
 )
 from bot.forge.news import Delivered, News
 from cowhand.config.grant import Repository
@@ -59,6 +62,9 @@ class Remote(Protocol):
 
     async def requires_signatures(self, branch: str) -> bool: ...
 
+    async def fork_owner(self, number: int) -> User | None:
+        """Whose fork a pull request comes from, if it does."""
+
     async def sign(self, git: Git, commit: str, pause: Pause) -> str:
         """Makes signed twins of the commits that are on no branch, and returns this one's."""
 
@@ -94,6 +100,12 @@ class Repo(Remote, Protocol):
 
     async def find_own_issue(self, ending: str, since: float) -> Thread | None: ...
 
+    async def search(self, query: str) -> Found:
+        """Among this repository's issues and pull requests, whatever other place the query names."""
+
+    async def mentioned_in(self, number: int) -> list[Thread]:
+        """The threads of this repository that refer to it."""
+
     async def history(self, number: int) -> list[Act]: ...
 
     async def last_edit(self, number: int) -> Edit | None: ...
@@ -104,12 +116,26 @@ class Repo(Remote, Protocol):
 
     async def note(self, note: int) -> Comment | None: ...
 
+    async def resolved_notes(self, number: int) -> set[int]:
+        """The first note of each conversation that is marked as resolved."""
+
+    def is_attachment(self, url: str) -> bool:
+        """Whether it is the address of a file that somebody has uploaded to a thread."""
+
     async def attachment(self, url: str, source: Comment | Thread, limit: int) -> bytes | None:
         """None if it is not on the forge, cannot be read, or is larger than `limit`."""
 
-    async def create_issue(self, title: str, body: str) -> Thread: ...
+    async def create_issue(self, title: str, body: str, labels: Sequence[str] = ()) -> Thread: ...
 
-    async def close_issue(self, number: int) -> None: ...
+    async def close_issue(self, number: int, reason: ClosingReason = "completed") -> None: ...
+
+    async def labels(self) -> list[str]:
+        """All that the repository has."""
+
+    async def add_labels(self, number: int, names: Sequence[str]) -> None: ...
+
+    async def remove_label(self, number: int, name: str) -> None:
+        """If the thread has it."""
 
     async def has_label(self, name: str) -> bool: ...
 
@@ -133,7 +159,7 @@ class Repo(Remote, Protocol):
     # Branches and pull requests
 
     async def recent_commits(self, branch: str, count: int) -> list[str]:
-        """The newest first."""
+        """The newest first. A tag or a commit will do for `branch`."""
 
     async def compare(self, base: str, head: str) -> Comparison | None: ...
 
@@ -147,7 +173,8 @@ class Repo(Remote, Protocol):
     async def create_pull(self, branch: str, base: str, title: str, body: str) -> PullRequest:
         """As a draft, where there are drafts."""
 
-    async def edit_pull(self, number: int, title: str, body: str, base: str | None) -> PullRequest: ...
+    async def edit_pull(self, number: int, title: str | None, body: str | None, base: str | None) -> PullRequest:
+        """None leaves that part as it is."""
 
     async def mark_ready(self, pull: PullRequest) -> None: ...
 
@@ -166,7 +193,7 @@ class Repo(Remote, Protocol):
         """With its annotations, and any obstacle that they name."""
 
     async def log(self, check: CheckResult) -> str:
-        """Its end, or nothing if it cannot be had."""
+        """Of a huge one, its end. Nothing, if it cannot be had."""
 
 
 class Host(Protocol):

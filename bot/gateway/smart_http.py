@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from collections.abc import Sequence
 from functools import partial
 
 import aiohttp
@@ -16,6 +17,7 @@ from bot.gateway import lfs
 from bot.gateway.branch import spent_tip
 from bot.gateway.door import authenticate, guarded
 from bot.gateway.packets import FLUSH, BadPush, packet, read_updates, report
+from bot.gateway.pull_refs import PullRefs
 from bot.gateway.push import Pushes, seen_commit
 from bot.gateway.rules import against_ref, needs_approval
 from cowhand import events as e
@@ -38,6 +40,7 @@ class Origin:
         self._cache = cache
         self._pushes = pushes
         self._http = http
+        self._pull_refs = PullRefs(log, host, cache)
 
     def routes(self) -> list[web.RouteDef]:
         route = partial(guarded, self._log.database)
@@ -78,13 +81,20 @@ class Origin:
         repository, body = await self._granted(session, request), await request.read()
         git, seen = self._cache.git(repository), seen_commit(session.state, repository)
         wants = b"\n".join(re.findall(rb"want ([0-9a-fA-F]{40})", body))
+        fetched = session.state.fetched.get(repository.name, [])
+        granted = [*filter(None, [seen]), *fetched]
         # Another bot may have listed the refs, from a cache that is ahead of this one's.
-        if not wants or not await _may_have(git, wants, seen):
+        if not wants or not await _may_have(git, wants, granted):
             await self._cache.refresh(repository, seen)
-            if wants and not await _may_have(git, wants, seen):
+            for commit in fetched:
+                if commit.encode() in wants:
+                    await self._cache.refresh(repository, commit)
+            if wants and not await _may_have(git, wants, granted):
                 raise web.HTTPForbidden(text="That commit is on no branch or tag.")
+        pull_refs = [] if wants else await self._pull_refs.open(session, repository, body)
+        hiding = await _hiding(git, session.state, repository, pull_refs)
         response = web.StreamResponse(headers={"Content-Type": "application/x-git-upload-pack-result"})
-        command = [*await _hiding(git, session.state, repository), "upload-pack", "--stateless-rpc", str(git.directory)]
+        command = [*hiding, "upload-pack", "--stateless-rpc", str(git.directory)]
         async with _speaking(git, request).start(*command) as process:
             assert process.stdout
             await feed(process, body)
@@ -143,9 +153,9 @@ def _remark(state: State, repository: Repository) -> str:
     return ""
 
 
-async def _hiding(git: Git, state: State, repository: Repository) -> list[str]:
-    """A fork's commits are an outsider's text, so a session is shown only the one that it was called to."""
-    hidden = ["refs/seen"]
+async def _hiding(git: Git, state: State, repository: Repository, pull_refs: Sequence[str] = ()) -> list[str]:
+    """A fork's commits are an outsider's text, so a session is shown only those that it was called to or named."""
+    hidden = ["refs/seen", "refs/pull", *(f"!{ref}" for ref in pull_refs)]
     if seen := seen_commit(state, repository):
         hidden.append(f"!refs/seen/{seen}")
     if await spent_tip(git, state, repository):
@@ -155,9 +165,10 @@ async def _hiding(git: Git, state: State, repository: Repository) -> list[str]:
     return [option for ref in hidden for option in ("-c", f"transfer.hideRefs={ref}")]
 
 
-async def _may_have(git: Git, wants: bytes, seen: str | None) -> bool:
+async def _may_have(git: Git, wants: bytes, granted: Sequence[str]) -> bool:
     """git serves any object by its id, whichever refs are hidden."""
-    beyond = ("rev-list", "--objects", "--stdin", "--not", "--branches", "--tags", *filter(None, [seen]))
+    held = await git.text("rev-list", "--no-walk", "--ignore-missing", *granted, "--") if granted else ""
+    beyond = ("rev-list", "--objects", "--stdin", "--not", "--branches", "--tags", *held.split())
     try:
         return not await git.output(*beyond, stdin=wants + b"\n", limit=100)
     except GitError:  # the cache lacks one

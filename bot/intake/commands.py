@@ -102,7 +102,9 @@ class Commands:
         if sessions and command.name in FOLLOW_THE_LATEST_SESSION:
             reviewing = sessions[0].state.is_review
         session = next((each for each in sessions if each.state.is_review == reviewing), None)
-        return ThreadRequest(self._settings, self._forge, self._people, self._guards, trigger, session, reviewing)
+        return ThreadRequest(
+            self._settings, self._forge, self._log, self._people, self._guards, trigger, session, reviewing
+        )
 
     async def _access(self, request: ThreadRequest) -> Access:
         home, repos = await request.describe_home(), [request.repo, request.home]

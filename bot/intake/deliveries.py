@@ -8,10 +8,11 @@ from bot.forge.model import RepoId
 from bot.forge.news import AccessNews, CheckNews, CommentNews, News, PushNews, ReviewNews, ThreadNews
 from bot.forge.protocol import Forge
 from bot.intake.endings import REASONS, Endings
-from bot.intake.label import Labeller, is_our_label
+from bot.intake.label import Labeller
 from bot.intake.triggers import Triggers
 from bot.outbox.jobs import Attempt, Job, Jobs, Later
 from bot.reconcile.looks import ask_for_look
+from bot.text.label import is_our_label
 from cowhand import events as e
 from cowhand.clock import Clock
 from cowhand.config.settings import Settings

@@ -60,6 +60,8 @@ class Endings:
 
     async def thread_ended(self, news: ThreadNews, heard: float) -> None:
         thread = news.thread
+        if news.sender.login == await self._forge.login():  # the agent has closed it, and still has its answer to give
+            return
         found = await sessions_of(self._log, news.where, thread.number)
         stop: Stop | None = Stop(
             reason=REASONS[news.action].format(who=news.sender.login, number=thread.number),

@@ -1,4 +1,4 @@
-"""The label that starts work. Cowhand creates it once in each repository."""
+"""Cowhand creates its label once in each repository."""
 
 from sqlalchemy import Connection
 
@@ -7,14 +7,9 @@ from bot.forge.protocol import Forge
 from bot.outbox import jobs
 from bot.outbox.jobs import Attempt, Job
 from bot.outbox.pacing import Pacer, Write
+from bot.text.label import LABEL, is_our_label
 from cowhand.config.settings import Settings
 from cowhand.store.database import Database
-
-LABEL = "cowhand"
-
-
-def is_our_label(name: str | None) -> bool:
-    return name is not None and name.strip().lower() == LABEL
 
 
 def has_label(thread: Thread) -> bool:

@@ -10,20 +10,17 @@ from bot.forge.errors import Refused
 from bot.forge.model import Comment, PullRequest, RepositoryInfo, User
 from bot.forge.protocol import Forge, Repo
 from bot.intake.guards import Guards
+from bot.intake.quoting import Quoting
 from bot.intake.trigger import Trigger
-from bot.prompts import prompt
 from bot.reading.files import RepositoryFiles, read_repository_files
-from bot.reading.images import fetch_images
-from bot.reading.threads import Quoted, description_series, fetch_comments, read_thread
+from bot.reading.threads import ThreadReader, fetch_comments
 from bot.reconcile.decide import describe
-from bot.text.aside import parsed
-from bot.text.hidden import visible
 from bot.text.invisible import without_invisible
 from cowhand import events as e
 from cowhand.config.settings import Settings
 from cowhand.service import cancel
 from cowhand.session.state import State
-from cowhand.store.log import Session
+from cowhand.store.log import Log, Session
 from cowhand.store.submitting import Opening
 
 REVIEW_HARNESS = "review"
@@ -37,7 +34,7 @@ class ForkMoved(Exception):
 class Fetched:
     files: RepositoryFiles
     comments: list[Comment]
-    pull: PullRequest | None  # the one that was called on, unless it is the session's own
+    pull: PullRequest | None
     author: e.Author
     co_author: e.Author | None
     may_read: list[str]
@@ -66,6 +63,7 @@ class ThreadRequest:
         self,
         settings: Settings,
         forge: Forge,
+        log: Log,
         people: People,
         guards: Guards,
         trigger: Trigger,
@@ -74,6 +72,7 @@ class ThreadRequest:
     ) -> None:
         self._settings = settings
         self._forge = forge
+        self._log = log
         self._people = people
         self._guards = guards
         self.trigger = trigger
@@ -99,7 +98,8 @@ class ThreadRequest:
     async def prepare(self, words: str | None, effects: e.Json) -> Prepared:
         """`words` stand in for the caller's own. `effects` are further fields of the message."""
         fetched, thread = await self.start_fetching(), self.trigger.thread
-        fork = fetched.pull.fork if fetched.pull else None
+        called_to = self._called_to(fetched)
+        fork = called_to.fork if called_to else None
         if fork and not self.trigger.commit and (fork.pushed_at or 0) > self.trigger.moment.at:
             raise ForkMoved
         configured = await self._configure(fetched)
@@ -110,7 +110,7 @@ class ThreadRequest:
             thread=thread.number,
             is_pull_request=thread.is_pull_request,
         )
-        theirs = fetched.pull if not configured.grant.own_branch else None
+        theirs = called_to if not configured.grant.own_branch else None
         return Prepared(
             opening=Opening(created, configured),
             message=await self._message(fetched, configured, words, effects),
@@ -131,24 +131,27 @@ class ThreadRequest:
         )
 
     async def _pull(self) -> PullRequest | None:
-        thread, state = self.trigger.thread, self._state
-        is_its_origin = state is None or state.origin.thread == thread.number
-        if thread.is_pull_request and is_its_origin and not self.is_in_other_repository:
-            return await self.repo.pull(thread.number)
-        return None
+        thread = self.trigger.thread
+        return await self.repo.pull(thread.number) if thread.is_pull_request else None
+
+    def _called_to(self, fetched: Fetched) -> PullRequest | None:
+        """The pull request that was called on, unless it is the session's own."""
+        is_its_origin = self._state is None or self._state.origin.thread == self.trigger.thread.number
+        return fetched.pull if is_its_origin and not self.is_in_other_repository else None
 
     async def _configure(self, fetched: Fetched) -> e.SessionConfigured:
         trigger, state, files = self.trigger, self._state, fetched.files
         found = await self.describe_home()
         own = found.granted(self._forge.url, self.home.id.installation, writable=not self.reviewing)
-        commit = (trigger.commit or fetched.pull.head) if fetched.pull else None
+        called_to = self._called_to(fetched)
+        commit = (trigger.commit or called_to.head) if called_to else None
         if state:
             grant = state.grant
             own = own.model_copy(update={"name": state.repository.name})  # its sandbox knows this name
             commit = (commit or grant.commit) if grant.commit else None
         else:
             prefix = files.config.branch_prefix
-            grant = await grants.first_grant(self.home, own, trigger.thread, prefix, fetched.pull, commit)
+            grant = await grants.first_grant(self.home, own, trigger.thread, prefix, called_to, commit)
             commit = grant.commit
         requester = trigger.sender.login
         others = await grants.siblings(self.home, own, files.config, files.gitmodules, requester, self._settings)
@@ -161,69 +164,27 @@ class ThreadRequest:
     async def _message(
         self, fetched: Fetched, configured: e.SessionConfigured, words: str | None, effects: e.Json
     ) -> e.UserMessage:
-        trigger, state, thread = self.trigger, self._state, self.trigger.thread
-        notes = [await Quoted.of(each) for each in trigger.notes]
-        typed = (await parsed(visible, trigger.text)).strip() if trigger.source else ""
-        own_words = [(each.comment, each.text) for each in notes] + (
-            [(trigger.source, typed)] if trigger.source else []
-        )
-        others = self._other_authors(fetched.pull)
-        reading, writers = await asyncio.gather(
-            read_thread(
-                self.repo,
-                self._people,
-                thread,
-                fetched.comments,
-                us=await self._forge.login(),
-                at=trigger.moment.at,
-                trusted_bots=configured.config.trusted_bots,
-                shown=self._shown(),
-                request=[comment for comment, _ in own_words],
+        trigger, state, us = self.trigger, self._state, await self._forge.login()
+        quoting = Quoting(
+            repo=self.repo,
+            people=self._people,
+            reader=ThreadReader(
+                self.repo, self._people, self._log, us, configured.config.trusted_bots, trigger.moment.at
             ),
-            self._people.writers_among(self.repo, others),
-        )
-        images, unread = await fetch_images(self.repo, [*reading.sources, *own_words])
-        asked = words or typed or prompt("standing", kind=trigger.kind, is_pull_request=thread.is_pull_request)
-        text = prompt(
-            "request",
-            thread=reading.text,
-            unread_images=unread[:20],
-            commit=configured.grant.commit if fetched.pull else None,
+            trigger=trigger,
+            state=state,
+            comments=fetched.comments,
+            pull=fetched.pull,
+            commit=configured.grant.commit if self._called_to(fetched) else None,
             reviewing=self.reviewing,
-            reviewed=state and state.reviewed,
-            merged=state and state.just_merged,
-            is_new=state is None,
-            author=trigger.sender.login,
-            number=thread.number,
-            text=asked,
-            written_by=trigger.author.login if trigger.author and trigger.is_by_another and asked == typed else None,
-            notes=notes,
-            plan_only=effects.get("plan_only"),
+            is_at_home=not self.is_in_other_repository,
         )
-        return e.UserMessage(
+        return await quoting.message(
+            words,
             author=trigger.sender.login,
             co_author=fetched.co_author,
             has_account=trigger.sender.is_person,
             moment=trigger.moment,
-            thread=state.origin.thread if state and self.is_in_other_repository else thread.number,
-            text=text,
-            summary=(typed or asked)[:500],
-            images=images,
-            unread_image_urls=[url[:300] for url in unread[:20]],
-            shown=reading.shown,
-            quotes_outsider=reading.quotes_outsider or any(each.login not in writers for each in others),
+            thread=state.origin.thread if state and self.is_in_other_repository else trigger.thread.number,
             **effects,
         )
-
-    def _other_authors(self, pull: PullRequest | None) -> list[User]:
-        """Of text or code that the request brings along."""
-        trigger = self.trigger
-        others = [trigger.author] if trigger.author and trigger.is_by_another else []
-        return [*others, pull.fork.owner] if pull and pull.fork else others
-
-    def _shown(self) -> dict[str, int]:
-        """A label or a mention in the description refers to the description as it is now."""
-        shown = dict(self._state.shown) if self._state else {}
-        if not self.trigger.source:
-            shown.pop(description_series(self.trigger.thread.number), None)
-        return shown

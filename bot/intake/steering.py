@@ -11,6 +11,7 @@ from bot.intake.guards import Guards
 from bot.intake.requests import co_author_for, kept_budget
 from bot.prompts import prompt
 from bot.reading.files import read_repository_files
+from bot.text.links import threads_in, urls_in
 from cowhand import events as e
 from cowhand.config.settings import Settings
 from cowhand.prompts import prompt as common_prompt
@@ -146,6 +147,8 @@ def _message(
         thread=state.current_thread if state else None,
         text=common_prompt("task", author=sender.name, text=say.words),
         summary=say.words,
+        links=urls_in(say.words),
+        named_threads=threads_in(say.words, state.repository.name) if state else [],
         budget=say.budget,
         gives_instructions=say.gives_instructions,
     )

@@ -2,6 +2,7 @@
 
 from bot.forge.plain import AUTHOR, PlainHost
 from bot.reading.files import read_repository_files
+from bot.text.links import urls_in
 from cowhand import events as e
 from cowhand.config.grant import Grant, Repository, branch_name
 from cowhand.config.repository import Config
@@ -39,7 +40,13 @@ class Terminal:
     ) -> None:
         text = prompt("task", author=author, text=words)
         message = e.UserMessage(
-            author=author, door="terminal", moment=self._now(), text=text, summary=words, budget=budget
+            author=author,
+            door="terminal",
+            moment=self._now(),
+            text=text,
+            summary=words,
+            links=urls_in(words),
+            budget=budget,
         )
         spent = await self._log.database.read(lambda c: spent_by(c, session_id))
         most = self._settings.max_budget

@@ -7,9 +7,10 @@ from typing import Literal
 from bot.forge.errors import Refused
 from bot.forge.model import InlineNote
 from bot.forge.protocol import Forge
+from bot.outbox.agents import AgentsWrite, get_leave
 from bot.outbox.jobs import Attempt
 from bot.outbox.markers import LONGEST_BODY, find_marked, marked
-from bot.outbox.pacing import Pacer, Write
+from bot.outbox.pacing import Pacer
 from bot.posts import post
 from bot.text.aside import aside
 from bot.text.diffs import commentable_lines, fits
@@ -52,20 +53,15 @@ def _inline(note: Note) -> InlineNote:
     return InlineNote(path=note.path, line=note.line, start_line=note.start_line, side=note.side, body=body)
 
 
-class AgentsWrite(Write):
-    session: str
-    number: int
-    body: str
-    asked_at: int | None = None  # a position in the session's log: a later stop withdraws the write
-
-
 class PostReview(AgentsWrite, kind="review"):
+    number: int
     commit: str
     inline: list[Note]
     strays: list[Note]
 
 
 class ReplyToNote(AgentsWrite, kind="reply"):
+    number: int
     note: int  # the first of its thread
     resolve: bool
 
@@ -84,7 +80,7 @@ class ReviewWriter:
             await repo.post_review(job.number, body, commit, await aside(lambda: list(map(_inline, inline))))
 
         if not await self._was_made(job, attempt, "review"):
-            await self._get_leave(job, attempt)
+            await get_leave(self._log, self._pacer, job, attempt)
             try:
                 await submit(job.strays, job.commit, job.inline)
             except Refused as refusal:
@@ -99,7 +95,7 @@ class ReviewWriter:
     async def reply(self, job: ReplyToNote, attempt: Attempt) -> e.Json:
         repo = self._forge.repo(job.where)
         was_made = await self._was_made(job, attempt, "note")
-        await self._get_leave(job, attempt)
+        await get_leave(self._log, self._pacer, job, attempt)
         if not was_made:
             await repo.reply_to_note(job.number, job.note, marked(job.body, attempt.key))
         await self._log.emit_event(job.session, e.NoteAnswered(note=job.note), key=attempt.key)
@@ -107,14 +103,8 @@ class ReviewWriter:
             await repo.resolve_note(job.number, job.note)
         return {}
 
-    async def _was_made(self, job: AgentsWrite, attempt: Attempt, kind: Literal["note", "review"]) -> bool:
+    async def _was_made(self, job: PostReview | ReplyToNote, attempt: Attempt, kind: Literal["note", "review"]) -> bool:
         if not attempt.is_retry:
             return False
         posts = await self._forge.repo(job.where).comments(job.number, kind)
         return find_marked(posts, await self._forge.login(), attempt.key) is not None
-
-    async def _get_leave(self, job: AgentsWrite, attempt: Attempt) -> None:
-        state = (await self._log.get_session(job.session)).state
-        if state.stopped or (job.asked_at and state.position_of(e.UserInterrupt) > job.asked_at):
-            raise Refused(409, "The session was stopped before this could be posted.")
-        await self._pacer.take_turn(attempt, job.installation)

@@ -1,22 +1,31 @@
 """An issue or pull request as the model may read it: as it stood when a writer called, less hidden text."""
 
 import asyncio
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from bot.access.people import People
-from bot.forge.model import Comment, Thread, User
+from bot.forge.model import Comment, PullRequest, Thread, User
 from bot.forge.protocol import Repo
 from bot.prompts import prompt
+from bot.reading.checks import list_checks
+from bot.reading.selection import View, bot_name, bots_named, pointed_at, select
 from bot.text.aside import parsed
+from bot.text.descriptions import digest_of_words
 from bot.text.hidden import visible
 from bot.text.invisible import without_invisible
+from cowhand.store.log import Log, thread_alias
 
 LONGEST_THREAD = 100_000
 LONGEST_COMMENT = 20_000
 MOST_PARSED = 400_000  # characters of source, of which little may turn out to be visible
 HUNK_LINES = 12
+LONGEST_HUNK = 80  # lines, for a note on a long range
 WITHHELD = "(withheld: it was written or edited after the request)"
+REPEATS_OUTSIDER = "<!-- cowhand:written after reading an outsider -->"  # in a post that outlives its session's thread
+
+Role = Literal["writer", "bot", "outsider"]
 
 
 @dataclass(frozen=True)
@@ -33,36 +42,37 @@ class Quoted:
 
     @property
     def code(self) -> str:
-        return "\n".join(line[:300] for line in self.comment.diff_hunk.splitlines()[-HUNK_LINES:])
+        """A hunk ends at the note's last line. A range may have as many lines again on the other side."""
+        note = self.comment
+        span = abs(note.line - note.start_line) if note.line and note.start_line else 0
+        count = min(HUNK_LINES + 2 * span, LONGEST_HUNK)
+        return "\n".join(line[:300] for line in note.diff_hunk.splitlines()[-count:])
 
 
-@dataclass
-class Selection:
-    comments: list[Comment] = field(default_factory=list)
-    shown: dict[str, int] = field(default_factory=dict)
-    edited: int = 0  # this and the next: how many are withheld
-    from_bots: int = 0
+@dataclass(frozen=True)
+class Source:
+    """A text that the model is shown, for its images, files and links."""
+
+    post: Comment | Thread
+    text: str
+    is_by_writer: bool
 
 
 @dataclass(frozen=True)
 class Reading:
     text: str
     shown: dict[str, int]
+    descriptions: dict[int, str]
     quotes_outsider: bool
-    sources: list[tuple[Comment | Thread, str]]  # each with its visible text, for its images
+    sources: list[Source]
 
 
-def description_series(number: int) -> str:
-    return f"issues/{number}"
+def digest_of(thread: Thread) -> str:
+    return digest_of_words(f"{thread.title}\n{thread.body}")
 
 
-def series_of(comment: Comment) -> str:
-    """Names a list in which ids rise with time. A review gets its ids when it is drafted, so each is its own list."""
-    if comment.kind == "review":
-        return f"reviews/{comment.id}"
-    if comment.kind == "note":
-        return f"notes/{comment.review}" if comment.review else f"pulls/{comment.thread}/comments"
-    return f"issues/{comment.thread}/comments"
+def _read_at(number: int) -> str:
+    return f"issues/{number}/read-at"
 
 
 async def fetch_comments(repo: Repo, thread: Thread) -> list[Comment]:
@@ -74,78 +84,124 @@ async def fetch_comments(repo: Repo, thread: Thread) -> list[Comment]:
     return [comment for listed in lists for comment in listed]
 
 
-def select(
-    comments: list[Comment], at: float, shown: Mapping[str, int], request: list[Comment], us: str, bots: set[str]
-) -> Selection:
-    """The comments that stood at the time `at`, and that have not been `shown`. The `request` is quoted elsewhere."""
-    selection, requested = Selection(), {each.ref for each in request}
-    last_of_request = {each.kind: each.id for each in sorted(request, key=lambda each: each.id)}
-    for comment in comments:
-        series = series_of(comment)
-        if comment.id <= shown.get(series, 0) or not 0 < comment.written <= at:
-            continue
-        has_later_id = comment.id > last_of_request.get(comment.kind, comment.id)
-        if has_later_id and (comment.kind == "comment" or comment.written == at):
-            continue
-        if comment.edited >= at and comment.edited > comment.written and comment.ref not in requested:
-            if comment.author.login != us:
-                selection.edited += 1
-            continue
-        selection.shown[series] = max(comment.id, selection.shown.get(series, 0))
-        if comment.ref in requested or comment.author.login == us or not comment.body.strip():
-            continue
-        if comment.author.is_person or _bot_name(comment.author.login) in bots:
-            selection.comments.append(comment)
-        else:
-            selection.from_bots += 1
-    return selection
+class ThreadReader:
+    """For a request that a writer made at the time `at`."""
 
+    def __init__(self, repo: Repo, people: People, log: Log, us: str, trusted_bots: Iterable[str], at: int) -> None:
+        self._repo = repo
+        self._people = people
+        self._log = log
+        self._us = us
+        self._trusted = set(map(bot_name, trusted_bots))
+        self._at = at
 
-async def read_thread(
-    repo: Repo,
-    people: People,
-    thread: Thread,
-    comments: list[Comment],
-    *,
-    us: str,
-    at: float,
-    trusted_bots: Collection[str],
-    shown: Mapping[str, int],
-    request: Collection[Comment] = (),
-) -> Reading:
-    bots = {_bot_name(name) for name in trusted_bots}
-    selection = select(comments, at, shown, list(request), us, bots)
-    quoted = await _latest_that_fit(selection.comments)
-    is_new = description_series(thread.number) not in shown
-    authors = [each.comment.author for each in quoted] + ([thread.author] if is_new else [])
-    writers = await people.writers_among(repo, authors)
+    async def news(
+        self,
+        thread: Thread,
+        pull: PullRequest | None,
+        comments: list[Comment],
+        *,
+        shown: Mapping[str, int],
+        known_digest: str | None,
+        request: Sequence[Comment] = (),
+        words: str = "",
+        is_for_reviewer: bool = False,
+    ) -> Reading:
+        """What the session has not read as it now stands, and whatever the request's `words` point at."""
+        view = View(
+            at=self._at,
+            us=self._us,
+            shown=shown,
+            last_read_at=shown.get(_read_at(thread.number)),
+            request=request,
+            pointed_at=pointed_at(comments, request, words),
+            bots=self._trusted | bots_named(comments, words),
+            shows_own_reviews=not is_for_reviewer,
+        )
+        return await self._read(thread, pull, comments, view, known_digest, is_page=False)
 
-    def role(user: User) -> str:
-        if user.login in writers:
-            return "writer"
-        is_trusted = user.login == us or (not user.is_person and _bot_name(user.login) in bots)
-        return "bot" if is_trusted else "outsider"
+    async def page(self, found: Thread) -> Reading:
+        """All of it. Only what an outsider has written since the request is withheld."""
+        repo, number = self._repo, found.number
+        thread, comments, history, mentioned_in = await asyncio.gather(
+            as_it_stood(repo, self._people, found, self._at),
+            fetch_comments(repo, found),
+            repo.history(number),
+            repo.mentioned_in(number),
+        )
+        pull = await repo.pull(number) if found.is_pull_request else None
+        roles = await self.roles_of(each.author for each in comments if each.edited >= self._at)
+        trusted = {login for login, role in roles.items() if role != "outsider"}
+        view = View(at=self._at, us=self._us, bots=self._trusted, up_to_date={self._us, *trusted})
+        reading = await self._read(thread, pull, comments, view, known_digest=None, is_page=True)
+        parts = [reading.text, prompt("thread_history", history=history, mentioned_in=mentioned_in)]
+        if pull:
+            parts.append(await list_checks(repo, pull.head))
+        return replace(reading, text="\n\n".join(filter(None, parts)))
 
-    if WITHHELD not in (thread.title, thread.body):
-        selection.shown[description_series(thread.number)] = 1
-    body = await parsed(visible, thread.body) if is_new else ""
-    text = prompt(
-        "thread",
-        thread=thread if is_new else None,
-        title=without_invisible(thread.title),  # a title is not Markdown
-        body=body,
-        entries=quoted,
-        role=role,
-        earlier=len(selection.comments) - len(quoted),
-        edited=selection.edited,
-        from_bots=selection.from_bots,
-    )
-    return Reading(
-        text=text,
-        shown=selection.shown,
-        quotes_outsider=any(role(user) == "outsider" for user in authors),
-        sources=[(thread, body), *((each.comment, each.text) for each in quoted)],
-    )
+    async def roles_of(self, users: Iterable[User]) -> dict[str, Role]:
+        """By login."""
+        users = set(users)
+        writers = await self._people.writers_among(self._repo, users)
+        roles: dict[str, Role] = dict.fromkeys(writers, "writer")
+        for user in users:
+            is_trusted = user.login == self._us or (not user.is_person and bot_name(user.login) in self._trusted)
+            roles.setdefault(user.login, "bot" if is_trusted else "outsider")
+        return roles
+
+    async def repeats_outsider(self, thread: Thread, posts: Collection[Comment | Thread]) -> bool:
+        """What another session has written in this thread may repeat what an outsider told it."""
+        ours = [post for post in posts if post.author.login == self._us]
+        if not ours:
+            return False
+        if any(REPEATS_OUTSIDER in post.body for post in ours):
+            return True
+        aliases = [thread_alias(self._repo.id.key, thread.number, reviewing) for reviewing in (False, True)]
+        working, reviewing = await asyncio.gather(*map(self._log.find_session, aliases))
+        was_erased = thread in ours and thread.is_pull_request and working is None
+        return was_erased or any(session.state.read_outsider for session in (working, reviewing) if session)
+
+    async def _read(
+        self,
+        thread: Thread,
+        pull: PullRequest | None,
+        comments: list[Comment],
+        view: View,
+        known_digest: str | None,
+        is_page: bool,
+    ) -> Reading:
+        selection = select(comments, view)
+        quoted = await _latest_that_fit(selection.comments)
+        texts: list[tuple[Comment | Thread, str]] = [(each.comment, each.text) for each in quoted]
+        body = None
+        if digest_of(thread) != known_digest:
+            body = await parsed(visible, thread.body)
+            texts.insert(0, (thread, body))
+        posts = [post for post, _ in texts]
+        fork_owners = [pull.fork.owner] if pull and pull.fork else []  # who has named its branch and its checks
+        roles = await self.roles_of([*(post.author for post in posts), *fork_owners])
+        has_notes = any(each.comment.kind == "note" for each in quoted)
+        text = prompt(
+            "thread",
+            thread=thread,
+            pull=pull,
+            title=without_invisible(thread.title),  # a title is not Markdown
+            body=body,
+            was_edited=known_digest is not None,
+            entries=quoted,
+            roles=roles,
+            resolved=await self._repo.resolved_notes(thread.number) if has_notes else (),
+            is_page=is_page,
+            earlier=len(selection.comments) - len(quoted),
+            withheld=selection,
+        )
+        return Reading(
+            text=text,
+            shown=selection.shown | {_read_at(thread.number): self._at},
+            descriptions={thread.number: digest_of(thread)},
+            quotes_outsider="outsider" in roles.values() or await self.repeats_outsider(thread, posts),
+            sources=[Source(post, text, roles[post.author.login] == "writer") for post, text in texts],
+        )
 
 
 async def as_it_stood(repo: Repo, people: People, thread: Thread, at: float) -> Thread:
@@ -161,10 +217,6 @@ async def as_it_stood(repo: Repo, people: People, thread: Thread, at: float) -> 
     return thread.model_copy(
         update={part: WITHHELD for part, has_changed in changed.items() if has_changed or is_newer}
     )
-
-
-def _bot_name(login: str) -> str:
-    return login.lower().removeprefix("@").removesuffix("[bot]")
 
 
 async def _latest_that_fit(comments: list[Comment]) -> list[Quoted]:

@@ -1,18 +1,18 @@
 """The one loop that moves a pull request on: observe, decide, act. Any failure starts it again from the top."""
 
-import asyncio
 from contextlib import suppress
 
 from sqlalchemy import Connection
 
 from bot.access.people import People
 from bot.forge.errors import Refused
-from bot.forge.model import CheckResult, PullRequest
+from bot.forge.model import PullRequest
 from bot.forge.protocol import Forge, Repo
 from bot.outbox.comments import ShowComment
 from bot.outbox.jobs import Attempt, Jobs, Later
 from bot.outbox.pacing import Pacer
 from bot.posts import post
+from bot.reading.checks import excerpts_of
 from bot.reconcile import news
 from bot.reconcile.decide import (
     Decision,
@@ -27,16 +27,15 @@ from bot.reconcile.decide import (
     describe,
 )
 from bot.reconcile.description import body_for, with_proof
+from bot.reconcile.edits import Draft, edited_by_others
 from bot.reconcile.looks import Look
 from bot.reconcile.observe import observe
 from bot.reconcile.own_approvals import own_approvals
 from bot.text.aside import aside
-from bot.text.ci_logs import useful_part
+from bot.text.descriptions import digest_of_words
 from cowhand import events as e
 from cowhand.config.grant import Repository
 from cowhand.store.log import Log, Session, append, read_session
-
-MOST_LOGS = 4
 
 
 class Reconciler:
@@ -73,7 +72,7 @@ class Reconciler:
         decision = decide(state, facts, self._log.clock(), self._patience)
         match decision.action:
             case Repair() as repair:
-                logs = await _logs(repo, repair)
+                logs = await excerpts_of(repo, repair.failed)
                 await self._commit(session, news.of_failure(state, repair, logs))
             case Resolve() as resolve:
                 await self._commit(session, news.of_conflict(state, resolve))
@@ -126,12 +125,19 @@ class Reconciler:
     async def _write_pull(self, session: Session, repository: Repository, write: WritePull) -> None:
         state, wanted, repo = session.state, write.wanted, self._forge.repo(repository)
         title, body = " ".join(wanted.title.split()), await aside(body_for, state, repository, wanted.body)
+        kept = []
         if write.existing:
-            found = await repo.edit_pull(write.existing, title, body, wanted.base)
+            last_written = state.body_digests.get(repository.name)
+            draft = Draft(title=title, body=body, replaces=wanted.replaces, last_written=last_written)
+            kept = await edited_by_others(repo, write.existing, await self._forge.login(), draft)
+            found = await repo.edit_pull(
+                write.existing, None if "title" in kept else title, None if "body" in kept else body, wanted.base
+            )
         else:
             found = await repo.create_pull(state.grant.branch, wanted.base or state.base_of(repository), title, body)
         pull = describe(repository.name, found, own=True, known=state.pulls.get(repository.name))
-        written = e.PullWritten(repository=repository.name, wanted=wanted.position)
+        digest = None if "body" in kept else digest_of_words(body)
+        written = e.PullWritten(repository=repository.name, wanted=wanted.position, kept=kept, body_digest=digest)
         await self._log.emit_event(session.id, e.PullChanged(pull=pull), written)
 
     async def _show_proof(self, session: Session, repo: Repo, number: int, proof: e.Proved) -> None:
@@ -139,7 +145,7 @@ class Reconciler:
         with suppress(Refused):  # the status comment has it all the same
             thread = await repo.thread(number)
             if thread and (body := with_proof(thread.body, proof)) != thread.body:
-                await repo.edit_pull(number, thread.title, body, None)
+                await repo.edit_pull(number, None, body, None)
         await self._commit(session, [e.ProofShown(commit=proof.commit)])
 
     async def _mark_ready(self, session: Session, repo: Repo, facts: Facts, ready: MarkReady) -> float | None:
@@ -154,10 +160,3 @@ class Reconciler:
             return None
         await self._commit(session, [e.PullChanged(pull=ready.pull)])
         return 0
-
-
-async def _logs(repo: Repo, repair: Repair) -> dict[CheckResult, str]:
-    return {
-        result: await asyncio.to_thread(useful_part, await repo.log(result) or result.summary)
-        for result in repair.failed[:MOST_LOGS]
-    }

@@ -284,10 +284,12 @@ def _rescue_late_commits(state: State, facts: Facts, pull: e.Pull) -> Decision:
     was_rebased_and_merged = since_merge.behind_by and not push.came_after(facts.pull.merged_at)
     if was_rebased_and_merged or not state.is_resting or problem in state.problems:
         return _record(state, pull)
+    # Whether the issue is closed was for the first pull request to decide.
+    part_of = f" Part of {state.place}." if state.origin.thread else ""
     wanted = e.PullWanted(
         repository=pull.repository,
         title=f"Follow up on #{pull.number}",
-        body=f"These commits were pushed after #{pull.number} was merged.",
+        body=f"These commits were pushed after #{pull.number} was merged.{part_of}",
         problems=[problem],
     )
     return Decision([*_changed(state, pull), wanted], look_again=0)

@@ -4,6 +4,8 @@ import re
 
 from bot.outbox.markers import LONGEST_BODY
 from bot.posts import listed
+from bot.text.descriptions import PROOF_BEGINS, PROOF_ENDS, around_proof
+from bot.text.links import says_whether_it_closes
 from bot.text.outgoing import fit
 from bot.text.screenshots import defuse_description
 from cowhand import events as e
@@ -11,8 +13,6 @@ from cowhand.config.grant import Repository
 from cowhand.session.state import State
 
 ROOM_FOR_PROOF = 8000
-PROOF_BEGINS = "<!-- cowhand:proof -->"
-PROOF_ENDS = "<!-- /cowhand:proof -->"
 LAST_LINK = re.compile(r"^(Closes|Follows|Part of) \S{0,150}#\d+\.?\s*\Z", re.MULTILINE)
 
 
@@ -27,9 +27,8 @@ def body_for(state: State, repository: Repository, words: str) -> str:
 def with_proof(body: str, proof: e.Proved) -> str:
     """In place of an earlier one. All else stays as it is."""
     block = f"{PROOF_BEGINS}\n\n**Checked by Cowhand**\n{listed(proof)}\n\n{PROOF_ENDS}"
-    head, has_end, after = body.rpartition(PROOF_ENDS)
-    before, has_beginning, _ = head.rpartition(PROOF_BEGINS)
-    if has_beginning and has_end:
+    if parts := around_proof(body):
+        before, after = parts
         return f"{before}{block}{after}"
     place = link.start() if (link := LAST_LINK.search(body)) else len(body)
     return "\n\n".join(filter(None, [body[:place].rstrip(), block, body[place:]]))
@@ -40,10 +39,12 @@ def _with_link(state: State, repository: Repository, body: str) -> str:
     if origin.thread is None:
         return body
     if repository != state.repository:
-        link = f"Part of {state.repository.name}#{origin.thread}"
+        link = f"Part of {state.place}"
+        is_said = re.search(rf"{re.escape(link)}\b", body) is not None
     else:
         link = f"{'Follows' if origin.is_pull_request else 'Closes'} #{origin.thread}"
-    return body if re.search(rf"^{re.escape(link)}\.?$", body, re.MULTILINE) else f"{body}\n\n{link}".strip()
+        is_said = says_whether_it_closes(body, repository.name, origin.thread)
+    return body if is_said else f"{body}\n\n{link}".strip()
 
 
 def _known_proof(state: State) -> e.Proved | None:

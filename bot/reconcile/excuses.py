@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from bot.forge.model import CheckResult
 
+FETCHED = re.compile(r"^<(checks|attachment)\b.*?^</\1>$", re.MULTILINE | re.DOTALL)  # by Cowhand, for a request
 CLAUSE_END = re.compile(r"[.!?;](?:\s|$)|,? but |(?:,| and| so| -) (?=(?:please )?(?:leave|ignore|skip|don't|do not) )")
 FAILING = r"(?:fail(?:s|ed|ing|ures?)?|red|broken?|breaks|flaky|complains|(?:not|n't|no longer) pass(?:es|ing)?)"
 MEND = r"(?:fix(?:ing)?|mend|repair|unbreak|sort out)"
@@ -83,7 +84,7 @@ def _clauses(requests: Sequence[str]) -> Iterator[str]:
     """Without the marks of quotation and emphasis. Code and pasted logs ask for nothing."""
     for request in requests:
         is_code = False
-        for line in request.lower().replace("’", "'").replace("*", "").splitlines():
+        for line in FETCHED.sub("", request).lower().replace("’", "'").replace("*", "").splitlines():
             words = " ".join(line.lstrip("> \t").split())
             if line.startswith(("comment by ", "<request ")):
                 is_code = False  # a fence that somebody left open ends with their text

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from bot.forge.model import CheckResult
 from bot.prompts import prompt
+from bot.reading.checks import by_name, failures_text
 from bot.reconcile.decide import MOST_REPAIRS, PROOF_CHECK, Repair, Resolve
 from cowhand import events as e
 from cowhand.session.state import State
@@ -27,14 +28,19 @@ def of_conflict(state: State, action: Resolve) -> list[e.Event]:
 
 def of_failure(state: State, action: Repair, logs: Mapping[CheckResult, str]) -> list[e.Event]:
     pull, verified = action.pull, state.verified
-    failures = [("verify", verified.output)] if verified and verified.commit == pull.head and verified.output else []
+    own_runs = [("verify", verified.output)] if verified and verified.commit == pull.head and verified.output else []
     if (proof := state.proof_of(pull.head)) and proof.is_red:
-        failures.append((PROOF_CHECK, full_text(proof)))
-    for result in action.failed:
-        failures.append((result.name, "\n".join(filter(None, [result.annotations, logs.get(result)]))))
+        own_runs.append((PROOF_CHECK, full_text(proof)))
+    failures = [(name, result, logs.get(result, "")) for name, result in by_name(action.failed).items()]
     on_base = [check.name for check in pull.checks if check.outcome == "failed_on_base"]
     text = prompt(
-        "checks_failed", pull=pull, failures=failures, on_base=on_base, number=state.repairs + 1, most=MOST_REPAIRS
+        "checks_failed",
+        pull=pull,
+        own_runs=own_runs,
+        failures=failures_text(failures),
+        on_base=on_base,
+        number=state.repairs + 1,
+        most=MOST_REPAIRS,
     )
     news = e.SystemMessage(
         text=text,

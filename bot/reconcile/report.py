@@ -51,6 +51,8 @@ class Report(BaseModel):
     why_untested: str | None = None
     proof: e.Proved | None = None  # of the last push
     unread_image_urls: list[str] = []
+    unread_file_urls: list[str] = []
+    issue_changes: list[e.IssueChanged] = []
 
     @property
     def words(self) -> str:
@@ -107,6 +109,8 @@ class Report(BaseModel):
             case e.PullChanged():
                 self.delivers |= event.pull.own and not self.tells_of(event.pull)
                 self.pulls[event.pull.repository] = event.pull
+            case e.IssueChanged():
+                self.issue_changes = [*self.issue_changes, event]
             case e.ReviewPosted():
                 self.reviewed = True
 
@@ -125,6 +129,7 @@ class Report(BaseModel):
             self.relayed = [*self.relayed[-4:], relayed]
         if isinstance(request, e.UserMessage):
             self.unread_image_urls = [*self.unread_image_urls, *request.unread_image_urls][:20]
+            self.unread_file_urls = [*self.unread_file_urls, *request.unread_file_urls][:20]
 
     def _say(self, text: str) -> None:
         if self.remark is not None:

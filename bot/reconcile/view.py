@@ -54,7 +54,7 @@ def _result(report: Report) -> Result:
         return "reviewed"
     if report.delivers:
         return "delivered" if report.pulls else "pushed"
-    return "answered" if report.words and not report.work_left else "nothing"
+    return "answered" if (report.words or report.issue_changes) and not report.work_left else "nothing"
 
 
 def pull_headline(pull: e.Pull, is_resting: bool) -> PullHeadline:

@@ -5,13 +5,15 @@ Logs run to tens of megabytes: they are searched with `str.find`, and only candi
 
 import heapq
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import groupby, islice, takewhile
 
 from bot.text.invisible import without_invisible
 
 STEP = "##[group]Run "
 ERROR = "##[error]"
+EXIT_CODE = "Process completed with exit code"
 CLEAN_UP = ("Post job cleanup.", "Cleaning up orphan processes")
 GAP = "[…]"
 MAX_STEPS = 3
@@ -23,14 +25,58 @@ TROUBLE = re.compile(
     r"##\[error\]|(?<![\w/.-])(?:[Ee]rror|fatal|panic)(?::|\[| [A-Z]+\d)|\w(?:Error|Exception)(?::|$)"
     r"|\b(?:ERROR|ERR!|FAIL(?:ED|URE)?\b|Traceback|panicked)|^\s*(?:not ok|[●✕✗]|\d+:\d+\s+error) "
 )
+# Where a test runner or a language starts its account of one failure.
+REPORT_HINTS = ("Traceback", "___ ", "FAIL: ", "ERROR: test", "panic", "●", "Exception", "error[")
+REPORT = re.compile(
+    r"Traceback \(most recent|^_{3,} .+ _{3,}$|^\s*(?:--- )?FAIL: |^ERROR: test|^panic: |^thread .* panicked at"
+    r"|^\s*● |^Exception in thread|^(?:Caused by: )?[\w$]+(?:\.[\w$]+)+Exception\b|^error\["
+)
+PYTEST_HEADING = re.compile(r"(_{3,}|={3,}|-{3,}) .+ (_{3,}|={3,}|-{3,})$")
+LONGEST_REPORT = 150  # lines
+MOST_REPORTS = 20
+LAST_LINES = 8
+MOST_ALIKE = 3  # of lines that differ only in their numbers
+# What differs between two runs of one failure: versions, times and addresses.
+INCIDENTAL = re.compile(r"\b\d+(?:[.:]\d+){2,}|(?<=[a-z-])\d+\.\d+|0x[0-9a-f]+|\b[\d.]+ ?m?s\b")
 
 Line = tuple[int, int]
+
+
+def without_colours(output: str) -> str:
+    """As a terminal would have left it, with only the last state of each progress bar."""
+    lines = (line.rstrip("\r").rpartition("\r")[2] for line in output.split("\n"))
+    return without_invisible(ANSI.sub("", "\n".join(lines)))
+
+
+def whole_log(log: str) -> str:
+    return without_colours("\n".join(TIMESTAMP.sub("", line) for line in log.split("\n")))
+
+
+def once_each(failures: Iterable[tuple[str, str]]) -> list[tuple[list[str], str]]:
+    """Takes each check's name and excerpt. The jobs of a matrix often fail in the same way, and then share one."""
+    groups: dict[frozenset[str], tuple[list[str], str]] = {}
+    for name, excerpt in failures:
+        lines = INCIDENTAL.sub("0", excerpt).split("\n")
+        telling = [line for line in lines if TROUBLE.search(line) or line.startswith(("E ", "failure: "))]
+        has_a_cause = any(EXIT_CODE not in line for line in telling)
+        names, _ = groups.setdefault(frozenset(telling if has_a_cause else lines), ([], excerpt))
+        names.append(name)
+    return list(groups.values())
 
 
 def useful_part(log: str, limit: int = 6000) -> str:
     steps = _failing_steps(log) or [(0, _next(log, CLEAN_UP, 0) or len(log))]
     share = limit // len(steps) - 2
     return "\n\n".join(_excerpt(log, start, end, share) for start, end in steps).strip()[: max(limit, 0)]
+
+
+def outline_of(text: str, limit: int) -> str:
+    """Of any long file: how it starts, and what it has to say of failures or else how it ends."""
+    if len(text) <= limit:
+        return text
+    start = text[: limit // 3].rpartition("\n")[0] or text[: limit // 3]
+    rest = _excerpt(text, min(_line_at(text, len(start))[1] + 1, len(text)), len(text), limit - len(start))
+    return f"{start}\n{GAP}\n{rest.removeprefix(GAP).lstrip()}"
 
 
 def _failing_steps(log: str) -> list[tuple[int, int]]:
@@ -76,9 +122,17 @@ def _excerpt(log: str, start: int, end: int, limit: int) -> str:
     ends: set[int] = set()
     command, output = _command(log, start, end)
     keep(command, limit // 5)
-    keep(_backwards(log, output, end), limit * 2 // 5)
-    keep(_around_trouble(log, output, end), room)
-    keep(_backwards(log, output, end), room)
+    keep(islice(_backwards(log, output, end), LAST_LINES), limit * 2 // 5)
+    reports = list(islice(_reports(log, output, end), MOST_REPORTS))
+    troubles = list(_troubles(log, output, end))
+    if reports:
+        for report in reports:
+            keep(_from_both_ends(report), room)
+        keep(troubles, limit // 4)
+    elif any(EXIT_CODE not in _cleaned(log, line) for line in troubles):
+        keep(_around(log, troubles, output, end), room)
+    else:  # no line is known to say why, so that is most likely near the end
+        keep(islice(_backwards(log, output, end), LONGEST_REPORT // 2), room)
     parts, reached = [], start
     for line, text in sorted(kept.items()):
         if line[0] > reached and line[0] != output:
@@ -102,13 +156,64 @@ def _command(log: str, start: int, end: int) -> tuple[list[Line], int]:
     return lines, _line_at(log, close)[1] + 1
 
 
-def _around_trouble(log: str, start: int, end: int) -> Iterator[Line]:
+def _matching(log: str, hints: Iterable[str], pattern: re.Pattern[str], start: int, end: int) -> Iterator[Line]:
     """Earliest first, as later errors tend to follow from the first."""
-    for place in islice(heapq.merge(*(_lines_with(log, hint, start, end) for hint in HINTS)), 20_000):
-        if TROUBLE.search(_cleaned(log, place)):
-            yield place
-            yield from islice(_forwards(log, place[1] + 1, end), 6)
-            yield from islice(_backwards(log, start, place[0]), 3)
+    candidates = heapq.merge(*(_lines_with(log, hint, start, end) for hint in hints))
+    for line, _ in groupby(islice(candidates, 20_000)):
+        if pattern.search(_cleaned(log, line)):
+            yield line
+
+
+def _troubles(log: str, start: int, end: int) -> Iterator[Line]:
+    alike: Counter[str] = Counter()
+    for line in _matching(log, HINTS, TROUBLE, start, end):
+        shape = re.sub(r"\d+", "0", _cleaned(log, line))
+        alike[shape] += 1
+        if alike[shape] <= MOST_ALIKE:
+            yield line
+
+
+def _around(log: str, troubles: list[Line], start: int, end: int) -> Iterator[Line]:
+    for line in troubles:
+        yield line
+        yield from islice(_forwards(log, line[1] + 1, end), 6)
+        yield from _indented(log, _forwards(log, line[1] + 1, end))  # a stack
+        yield from islice(_backwards(log, start, line[0]), 3)
+
+
+def _reports(log: str, start: int, end: int) -> Iterator[list[Line]]:
+    """Each whole, and only the first of those that say the same."""
+    said = set()
+    reached = start
+    for first in islice(_matching(log, REPORT_HINTS, REPORT, start, end), 500):
+        if first[0] < reached:
+            continue
+        report = _report_at(log, first, end)
+        reached = report[-1][0]  # its last line may be the first of the next
+        if (words := tuple(INCIDENTAL.sub("0", _cleaned(log, line)) for line in report)) not in said:
+            said.add(words)
+            yield report
+
+
+def _report_at(log: str, first: Line, end: int) -> list[Line]:
+    following = list(islice(_forwards(log, first[1] + 1, end), LONGEST_REPORT))
+    heading = _cleaned(log, first)
+    if heading.startswith("___"):
+        return [first, *takewhile(lambda line: not PYTEST_HEADING.match(_cleaned(log, line)), following)]
+    # Python's exception follows its stack. Other languages put a few lines of message before theirs.
+    message = 0 if "Traceback" in heading else 6
+    stack = list(_indented(log, following[message:]))
+    return [first, *following[: message + len(stack) + 1]]
+
+
+def _indented(log: str, lines: Iterable[Line]) -> Iterator[Line]:
+    return takewhile(lambda line: _cleaned(log, line)[:1] in ("", " ", "\t"), islice(lines, LONGEST_REPORT))
+
+
+def _from_both_ends(report: list[Line]) -> Iterator[Line]:
+    """So that one which does not fit loses its middle."""
+    for early, late in zip(report, reversed(report), strict=True):
+        yield from (early, late)
 
 
 def _lines_with(log: str, hint: str, start: int, end: int) -> Iterator[Line]:

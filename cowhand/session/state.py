@@ -60,6 +60,7 @@ class State(Work):
     co_author: e.Author | None = None  # who gave the latest instructions
     talk: int | None = None  # the thread in which the work was last discussed
     shown: dict[str, int] = {}
+    descriptions: dict[int, str] = {}
     budget_override: float | None = None
     allowed_hosts: list[str] = []
     read_outsider: bool = False
@@ -276,6 +277,8 @@ class State(Work):
                 self._see_pull(event)
             case e.PullReady():
                 self._find_ready(event, self.mention)
+            case e.PullFetched():
+                self._fetch_pull(event)
             case e.NoteAnswered():
                 self.replies += 1
             case e.ReviewPosted():
@@ -304,6 +307,7 @@ class State(Work):
             "latest",
             "requester",
             "shown",
+            "descriptions",
             "read_outsider",
             "planning",
         )
@@ -332,6 +336,7 @@ class State(Work):
         self.replies = 0
         self.read_outsider |= message.quotes_outsider
         self.shown |= {name: max(last, self.shown.get(name, 0)) for name, last in message.shown.items()}
+        self.descriptions |= message.descriptions
         self.budget_override = message.budget or self.budget_override
         if message.allows_host:
             self.allowed_hosts.append(message.allows_host)

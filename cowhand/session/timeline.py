@@ -11,7 +11,8 @@ WIDTH = 160
 
 def call_text(call: e.ToolUse) -> str:
     """The part of a call that says most about it."""
-    parts = [call.input.get(key) for key in ("command", "path", "title", "query", "task", "question", "number")]
+    keys = ("command", "path", "title", "query", "task", "question", "number", "ref", "check", "url")
+    parts = [call.input.get(key) for key in keys]
     return " ".join(str(part) for part in parts if part is not None)
 
 

@@ -12,6 +12,7 @@ class WantedPull(BaseModel):
     title: str
     body: str
     base: str | None
+    replaces: str | None = None
     position: int
 
 
@@ -20,8 +21,10 @@ class Work(BaseModel):
     tips: dict[str, list[str]] = {}  # where the branch has been, the oldest first
     wanted_pulls: dict[str, WantedPull] = {}
     pull_written_at: dict[str, int] = {}  # the position of the last wish that was seen to
+    body_digests: dict[str, str] = {}  # of the description as Cowhand last wrote it
     pulls: dict[str, e.Pull] = {}
     merged: dict[str, e.Pull] = {}  # the latest that was merged, which another may have followed
+    fetched: dict[str, list[str]] = {}  # commits of other pull requests, which may be on no branch
     problems: list[str] = []  # the keys of those that have been taken up, each only once
     stuck_since: dict[str, int] = {}  # the position from which the pull request has needed a person
     ready: set[str] = set()  # where nothing has stood in its way since it was last found ready
@@ -42,6 +45,9 @@ class Work(BaseModel):
         others = [each for each in self.tips.get(repository, []) if each != commit]
         self.tips[repository] = [*others, commit][-REMEMBERED:]
 
+    def _fetch_pull(self, fetched: e.PullFetched) -> None:
+        self.fetched[fetched.repository] = [*self.fetched.get(fetched.repository, []), fetched.commit][-REMEMBERED:]
+
     def _take_up(self, problems: list[str]) -> None:
         self.problems = [*self.problems, *problems][-REMEMBERED:]
 
@@ -54,6 +60,8 @@ class Work(BaseModel):
         if wanted and wanted.position <= written.wanted:
             del self.wanted_pulls[written.repository]
         self.pull_written_at[written.repository] = written.wanted
+        if written.body_digest:
+            self.body_digests[written.repository] = written.body_digest
 
     def _see_pull(self, change: e.PullChanged) -> None:
         pull, name = change.pull, change.pull.repository

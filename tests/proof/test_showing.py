@@ -2,8 +2,9 @@
 
 from bot.posts import listed
 from bot.reconcile.decide import Facts, MarkReady, Repair, ShowProof, decide
-from bot.reconcile.description import PROOF_BEGINS, PROOF_ENDS, body_for, with_proof
+from bot.reconcile.description import body_for, with_proof
 from bot.reconcile.report import Reports
+from bot.text.descriptions import PROOF_BEGINS, PROOF_ENDS
 from cowhand import events as e
 from tests.life_cycle.samples import NAME, REPOSITORY, US, MemoryLog, ended, pull, pull_request, pushed
 from tests.life_cycle.test_decide import GREEN, OPENED, PATIENCE

@@ -205,7 +205,7 @@ async def test_another_base_on_request_and_a_reopened_pull_request_is_watched_ag
 
 
 async def test_replies_are_typed_text_with_a_quota_and_only_a_fix_resolves(world, monkeypatch):
-    monkeypatch.setattr("bot.gateway.tools.MOST_REPLIES", 2)
+    monkeypatch.setattr("bot.gateway.tools.reviews.MOST_REPLIES", 2)
     text = 'Run `echo "$HOME"`, @outsider.\n\n```sh\n$(true)\n```'
     stray = call("reply_to_note", note=10**9, body="Hello")
     await world.work(*MAIN_JOB, reply(0, text, resolve=True), reply(0, "Again"), stray, reply(1, "b"), reply(2, "c"))

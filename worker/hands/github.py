@@ -5,20 +5,32 @@ from sqlalchemy import Connection
 from cowhand import events as e
 from cowhand.errors import ToolError
 from cowhand.store.log import append, read_events, read_session
-from cowhand.tools import Ask, OpenPullRequest, ReadThread, ReplyToNote, SubmitReview
+from cowhand.tools import (
+    Ask,
+    OpenPullRequest,
+    ReadChecks,
+    ReadLink,
+    ReadThread,
+    ReplyToNote,
+    SearchThreads,
+    SubmitReview,
+    WriteIssue,
+)
 from worker.hands.base import RepeatableHand, current_call
 from worker.hands.screenshots import with_screenshots
 from worker.hands.shell import PushIsHeld, ShellHand
 from worker.prompts import prompt
 from worker.session import LeasedSession
 
+ON_ANY_REMOTE = (OpenPullRequest, ReadLink)
+ON_A_FORGE = (*ON_ANY_REMOTE, ReadThread, SearchThreads, ReadChecks, WriteIssue, ReplyToNote, SubmitReview)
+
 
 class GitHubHand(RepeatableHand):
     def __init__(self, session: LeasedSession, shell: ShellHand) -> None:
         super().__init__(session)
         self._shell = shell
-        on_github = session.state.repository.id is not None
-        self.tools = (OpenPullRequest, ReadThread, ReplyToNote, SubmitReview) if on_github else (OpenPullRequest,)
+        self.tools = ON_ANY_REMOTE if session.state.repository.id is None else ON_A_FORGE
 
     async def execute(self, name: str, input: e.Json) -> str:
         session, remarks = self.session, ""

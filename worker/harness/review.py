@@ -1,11 +1,13 @@
 """Reviews a pull request. The gateway, not this list of tools, is what keeps it from pushing."""
 
-from cowhand.tools import Bash, Editor, ReadGuide, ReadThread, Recall, SubmitReview
+from cowhand.tools import Bash, Editor, ReadChecks, ReadGuide, ReadLink, ReadThread, Recall, SearchThreads, SubmitReview
 from worker.harness.default import DefaultHarness
+
+TOOLS = (Bash, Editor, ReadGuide, ReadThread, SearchThreads, ReadChecks, ReadLink, Recall, SubmitReview)
 
 
 class ReviewHarness(DefaultHarness):
     template = "review"
 
     def offers(self, tool: str) -> bool:
-        return tool in (Bash.name, Editor.name, ReadGuide.name, ReadThread.name, Recall.name, SubmitReview.name)
+        return any(each.name == tool for each in TOOLS)

@@ -13,13 +13,16 @@ from bot.forge.github.api import RepoApi
 from bot.forge.model import CheckResult
 from cowhand.events import Json
 
-LOG_TAIL_BYTES = 8 * 2**20
+LOG_TAIL_BYTES = 32 * 2**20
+LOG_IS_CUT = "[The start of this log is left out for length.]\n"
 MOST_ANNOTATIONS = 50
 HALTED = {
     "cancelled": "it was cancelled",
     "stale": "it went stale",
     "action_required": "it waits for a person to approve or act on it",
 }
+# How the events start that anybody can cause. Such a run is listed under a commit that they had no part in.
+OPEN_TO_ANYBODY = ("issue", "discussion", "pull_request_review", "workflow_run", "fork", "watch", "gollum")
 # What Actions says of a job that never had its chance.
 NOT_THE_CODE = re.compile(
     r"job was not started because|payments have failed|spending limit needs to be|account is locked"
@@ -56,6 +59,7 @@ def _of_check_run(run: Json, workflow: Json | None) -> CheckResult:
         id=run["id"],
         has_log=app == "github-actions",
         obstacle=HALTED.get(run["conclusion"], ""),
+        may_quote_outsider=workflow is not None and workflow["event"].startswith(OPEN_TO_ANYBODY),
     )
 
 
@@ -129,6 +133,8 @@ class CheckVerbs(RepoApi):
                 async for chunk in response.content.iter_any():
                     tail += chunk
                     del tail[:-LOG_TAIL_BYTES]
-                return tail.decode(errors="replace") if response.status == 200 else ""
+                if response.status != 200:
+                    return ""
+                return (LOG_IS_CUT if len(tail) == LOG_TAIL_BYTES else "") + tail.decode(errors="replace")
         except (Refused, Unavailable, aiohttp.ClientError, TimeoutError):
             return ""

@@ -47,6 +47,7 @@ class Limit:
 
     until = 0.0
     writes_until = 0.0  # the limit on new content leaves reads alone, and a stop needs only reads
+    searches_until = 0.0  # searching has a limit of its own, of 30 a minute
     quota: Quota | None = None  # of the REST API
 
 
@@ -70,6 +71,9 @@ class Client(GitHubAPI):
     ) -> tuple[int, Mapping[str, str], bytes]:
         limit, writes = self.limit, is_write(method, url, body)
         limited_until = max(limit.until, limit.writes_until) if writes else limit.until
+        searches = url.startswith(f"{self.base_url}/search/")
+        if searches:
+            limited_until = max(limited_until, limit.searches_until)
         if (wait := limited_until - self._clock.ours()) > 0:
             raise Unavailable("GitHub's rate limit was reached.", wait)
         async for token in tries(self._credential):
@@ -80,7 +84,9 @@ class Client(GitHubAPI):
             if status != 401 and not may_be_lag:
                 break
         if seconds:
-            if writes and answer_headers.get("x-ratelimit-remaining") != "0":
+            if searches:
+                limit.searches_until = self._clock.ours() + seconds
+            elif writes and answer_headers.get("x-ratelimit-remaining") != "0":
                 limit.writes_until = self._clock.ours() + seconds
             else:
                 limit.until = self._clock.ours() + seconds

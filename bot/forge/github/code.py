@@ -66,7 +66,12 @@ class CodeVerbs(RepoApi):
         return str(ref["object"]["sha"]) if ref else None
 
     async def recent_commits(self, branch: str, count: int) -> list[str]:
-        return [each["sha"] for each in await self.find("commits", sha=branch, per_page=count) or ()]
+        try:
+            return [each["sha"] for each in await self.get("commits", sha=branch, per_page=count)]
+        except Refused as refusal:
+            if refusal.status_code in (404, 422):  # there is no such branch or commit
+                return []
+            raise
 
     async def compare(self, base: str, head: str) -> Comparison | None:
         found = await self.find(f"compare/{base}...{head}")

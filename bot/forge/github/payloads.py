@@ -57,6 +57,10 @@ class Label(BaseModel):
     name: str
 
 
+class Milestone(BaseModel):
+    title: str
+
+
 class Issue(Identified):
     """Or a pull request."""
 
@@ -71,8 +75,15 @@ class Issue(Identified):
     updated_at: datetime
     closed_at: datetime | None = None
     pull_request: Annotated[bool, BeforeValidator(bool)] = False
+    merged_at: datetime | None = Field(
+        None, validation_alias=AliasChoices("merged_at", AliasPath("pull_request", "merged_at"))
+    )
+    state_reason: str | None = None
+    assignees: list[Account] | None = None
+    milestone: Milestone | None = None
 
     def ours(self) -> model.Thread:
+        reason = "merged" if self.merged_at else self.state_reason
         return model.Thread(
             number=self.number,
             title=self.title,
@@ -85,6 +96,9 @@ class Issue(Identified):
             created_at=int(self.created_at.timestamp()),
             updated_at=int(self.updated_at.timestamp()),
             closed_at=_seconds(self.closed_at),
+            closed_as=reason if self.state != "open" else None,
+            assignees=[each.login for each in self.assignees or ()],
+            milestone=self.milestone.title if self.milestone else None,
         )
 
 
@@ -111,6 +125,11 @@ class Comment(Identified):
     path: str | None = None
     line: int | None = None
     original_line: int | None = None
+    start_line: int | None = None
+    original_start_line: int | None = None
+    side: model.Side | None = None
+    start_side: model.Side | None = None
+    subject_type: str | None = None
     diff_hunk: Text = ""
 
     def ours(self, kind: Literal["comment", "note", "review"], thread: int | None = None) -> model.Comment:
@@ -119,6 +138,8 @@ class Comment(Identified):
         lists = {"comment": "issues/comments", "note": "pulls/comments", "review": f"pulls/{thread}/reviews"}
         written = _seconds(self.created_at or self.submitted_at) or 0
         verdict: Any = self.state.lower() if self.state.lower() in VERDICTS else None
+        is_on_lines = self.path is not None and self.subject_type != "file"
+        is_outdated = is_on_lines and self.line is None
         return model.Comment(
             id=self.id,
             kind=kind,
@@ -133,7 +154,11 @@ class Comment(Identified):
             review=self.pull_request_review_id,
             in_reply_to=self.in_reply_to_id,
             path=self.path,
-            line=self.line or self.original_line,
+            line=(self.line or self.original_line) if is_on_lines else None,
+            side=self.side or "RIGHT",
+            start_line=self.original_start_line if is_outdated else self.start_line,
+            start_side=self.start_side or self.side or "RIGHT",
+            is_outdated=is_outdated,
             diff_hunk=self.diff_hunk,
         )
 
@@ -162,5 +187,7 @@ def pull_request_of(found: Json) -> model.PullRequest:
         deletions=found["deletions"],
         has_conflicts=None if found["mergeable"] is None else not found["mergeable"],
         merged_at=timestamp(found["merged_at"]) if found["merged_at"] else None,
+        merged_by=user_of(found["merged_by"]).login if found["merged_at"] else None,
+        merge_commit=found.get("merge_commit_sha") if found["merged_at"] else None,
         requested_reviewers=tuple(each["login"] for each in found.get("requested_reviewers") or ()),
     )

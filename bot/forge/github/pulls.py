@@ -3,7 +3,7 @@
 from bot.forge.errors import Refused
 from bot.forge.github.api import RepoApi
 from bot.forge.github.payloads import pull_request_of
-from bot.forge.model import PullRequest, ReviewRule
+from bot.forge.model import PullRequest, ReviewRule, User
 
 ASK_FOR_APPROVAL = ("required_approving_review_count", "require_code_owner_review", "require_last_push_approval")
 CLASSIC_RULE = """
@@ -34,9 +34,14 @@ class PullVerbs(RepoApi):
                 raise
         return pull_request_of(await self.post("pulls", **fields))  # some plans have no drafts in private repositories
 
-    async def edit_pull(self, number: int, title: str, body: str, base: str | None) -> PullRequest:
-        retarget = {"base": base} if base else {}
-        return pull_request_of(await self.patch(f"pulls/{number}", title=title, body=body, **retarget))
+    async def fork_owner(self, number: int) -> User | None:
+        fork = (await self.pull(number)).fork
+        return fork.owner if fork else None
+
+    async def edit_pull(self, number: int, title: str | None, body: str | None, base: str | None) -> PullRequest:
+        parts = {"title": title, "body": body, "base": base or None}
+        changes = {name: value for name, value in parts.items() if value is not None}
+        return pull_request_of(await self.patch(f"pulls/{number}", **changes)) if changes else await self.pull(number)
 
     async def mark_ready(self, pull: PullRequest) -> None:
         await self.query(MARK_READY, id=pull.handle)

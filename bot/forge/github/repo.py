@@ -4,10 +4,11 @@ from urllib.parse import quote, urlsplit
 
 from bot.forge.errors import Refused
 from bot.forge.github import payloads
+from bot.forge.github.attachments import AttachmentVerbs
 from bot.forge.github.checks import CheckVerbs
 from bot.forge.github.code import CodeVerbs
+from bot.forge.github.issues import IssueVerbs
 from bot.forge.github.pulls import PullVerbs
-from bot.forge.github.threads import ThreadVerbs
 from bot.forge.model import Permission, RepoId, RepositoryInfo
 from cowhand.config.grant import Repository
 from cowhand.events import Author
@@ -15,7 +16,7 @@ from cowhand.events import Author
 PERMISSIONS: dict[str, Permission] = {"admin": "write", "write": "write", "read": "read"}
 
 
-class GitHubRepo(CodeVerbs, ThreadVerbs, PullVerbs, CheckVerbs):
+class GitHubRepo(CodeVerbs, AttachmentVerbs, IssueVerbs, PullVerbs, CheckVerbs):
     async def describe(self) -> RepositoryInfo:
         return payloads.Repository(**await self.get()).ours()
 

@@ -1,19 +1,14 @@
-"""Issues, comments and reviews."""
+"""Threads, comments and reviews."""
 
-import asyncio
-import html
-import re
 from collections.abc import Sequence
 from typing import Any, Literal
-from urllib.parse import urlsplit
-
-import aiohttp
 
 from bot.forge.errors import Refused
 from bot.forge.github import payloads
 from bot.forge.github.api import RepoApi
 from bot.forge.github.payloads import timestamp, user_of
 from bot.forge.model import Act, Comment, Edit, InlineNote, Thread, User
+from cowhand.events import Json
 
 LISTS = {"comment": "issues/{}/comments", "note": "pulls/{}/comments", "review": "pulls/{}/reviews"}
 ACTS: dict[str, Any] = {
@@ -24,7 +19,6 @@ ACTS: dict[str, Any] = {
     "renamed": "renamed",
     "ready_for_review": "ready",
 }
-WITH_HTML = "application/vnd.github.full+json"
 LAST_EDIT = """
 query($owner: String!, $name: String!, $number: Int!) { repository(owner: $owner, name: $name) {
   issueOrPullRequest(number: $number) {
@@ -36,20 +30,12 @@ REVIEW_THREADS = """
 query($owner: String!, $name: String!, $number: Int!, $after: String) {
   repository(owner: $owner, name: $name) { pullRequest(number: $number) {
     reviewThreads(first: 100, after: $after) {
-      nodes { id comments(first: 1) { nodes { fullDatabaseId } } }
+      nodes { id isResolved comments(first: 1) { nodes { fullDatabaseId } } }
       pageInfo { hasNextPage endCursor }
     }
   } }
 }"""
 RESOLVE = "mutation($id: ID!) { resolveReviewThread(input: {threadId: $id}) { thread { isResolved } } }"
-
-
-def is_githubs(url: str, github_url: str) -> bool:
-    """The bot sits in the operator's network, so it fetches from nowhere else."""
-    address, github = urlsplit(url), urlsplit(github_url)
-    if address.scheme == "https" and re.fullmatch(r"[\w-]+\.githubusercontent\.com", address.netloc):
-        return True
-    return address.scheme == github.scheme and f".{address.netloc}".endswith(f".{github.netloc}")
 
 
 class ThreadVerbs(RepoApi):
@@ -115,41 +101,6 @@ class ThreadVerbs(RepoApi):
         found = await self.find(f"pulls/comments/{note}")
         return payloads.Comment(**found).ours("note") if found else None
 
-    async def attachment(self, url: str, source: Comment | Thread, limit: int) -> bytes | None:
-        try:
-            if not is_githubs(url, self.app.settings.github_url):
-                return None
-            link = await self._signed_link(url, source.ref if isinstance(source, Comment) else self.ref_of(source))
-            async with asyncio.timeout(20), self.app.http.get(link, allow_redirects=False) as response:
-                data = bytearray()
-                while len(data) <= limit and (chunk := await response.content.read(2**20)):
-                    data += chunk
-        except (Refused, aiohttp.ClientError, OSError, ValueError):
-            return None
-        return bytes(data) if response.status == 200 and len(data) <= limit else None
-
-    async def _signed_link(self, url: str, ref: str) -> str:
-        """A private attachment can be read only through the link in its comment's HTML."""
-        if not (asset := re.search(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", url)):
-            return url
-        rendered = await self.client.getitem(await self.url(ref, html=1), accept=WITH_HTML)
-        links = map(html.unescape, re.findall(r'src="([^"]+)"', rendered.get("body_html") or ""))
-        return next(
-            (link for link in links if asset[0] in link and is_githubs(link, self.app.settings.github_url)), url
-        )
-
-    async def create_issue(self, title: str, body: str) -> Thread:
-        return payloads.Issue(**await self.post("issues", title=title, body=body)).ours()
-
-    async def close_issue(self, number: int) -> None:
-        await self.patch(f"issues/{number}", state="closed")
-
-    async def has_label(self, name: str) -> bool:
-        return await self.find(f"labels/{name}") is not None
-
-    async def create_label(self, name: str, colour: str, description: str) -> None:
-        await self.post("labels", name=name, color=colour, description=description)
-
     def ref_of(self, thread: Thread) -> str:
         return f"issues/{thread.number}"
 
@@ -180,15 +131,17 @@ class ThreadVerbs(RepoApi):
         await self.post(f"pulls/{number}/comments/{note}/replies", body=body)
 
     async def resolve_note(self, number: int, note: int) -> None:
-        if thread := await self._review_thread(number, note):
-            await self.query(RESOLVE, id=thread)
+        if conversation := (await self._conversations(number)).get(note):
+            await self.query(RESOLVE, id=conversation["id"])
 
-    async def _review_thread(self, number: int, note: int, after: str | None = None) -> str | None:
+    async def resolved_notes(self, number: int) -> set[int]:
+        return {first for first, each in (await self._conversations(number)).items() if each["isResolved"]}
+
+    async def _conversations(self, number: int, after: str | None = None) -> dict[int, Json]:
+        """GitHub's review threads, by the id of their first note."""
         answer = await self.query(REVIEW_THREADS, number=number, after=after)
         page = answer["repository"]["pullRequest"]["reviewThreads"]
-        for thread in page["nodes"]:
-            if any(str(first["fullDatabaseId"]) == str(note) for first in thread["comments"]["nodes"]):
-                return str(thread["id"])
+        found = {int(first["fullDatabaseId"]): each for each in page["nodes"] for first in each["comments"]["nodes"]}
         if page["pageInfo"]["hasNextPage"]:
-            return await self._review_thread(number, note, page["pageInfo"]["endCursor"])
-        return None
+            found |= await self._conversations(number, page["pageInfo"]["endCursor"])
+        return found

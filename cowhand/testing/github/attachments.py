@@ -1,4 +1,4 @@
-"""Images attached to issues. No token opens a private one: only the signed link in `body_html` does."""
+"""Images and files attached to issues. No token opens a private one, but `body_html` has a signed link to an image."""
 
 import re
 
@@ -57,14 +57,23 @@ async def download(hub: Hub, request: web.Request) -> web.Response:
     if not (attachment := hub.attachments.get(request.match_info["asset"])):
         raise web.HTTPNotFound
     repo, content = attachment
-    if request.path.startswith("/private-user-images/"):
+    if request.path.startswith(("/private-user-images/", "/repository-files/")):
         require_signature(hub, request)
     elif repo.private:
         raise web.HTTPNotFound
     return web.Response(body=content, content_type=filetype.guess_mime(content) or "application/octet-stream")
 
 
+async def locate_file(hub: Hub, request: web.Request) -> web.Response:
+    repo, _ = hub.attachments.get(number := request.match_info["number"], (None, b""))
+    if not repo or repo.private:
+        raise web.HTTPNotFound
+    raise web.HTTPFound(sign(hub, f"/repository-files/{number}", 300))
+
+
 PAGES = [
+    ("GET", "/user-attachments/files/{number}/{name}", locate_file),
+    ("GET", "/repository-files/{asset}", download),
     ("GET", "/user-attachments/assets/{asset}", download),
     ("GET", r"/private-user-images/{owner}/{repo:\d+}-{asset:[0-9a-f-]+}.{extension}", download),
 ]

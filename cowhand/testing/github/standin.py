@@ -24,7 +24,21 @@ from .administration import Administration
 from .credential import Credential
 from .errors import not_found
 from .model import Repository, Suite
-from .rest import apps, checks, comments, gitdata, issues, merging, people, pulls, repos, reviewers, reviews, workflows
+from .rest import (
+    apps,
+    checks,
+    comments,
+    gitdata,
+    issues,
+    merging,
+    people,
+    pulls,
+    repos,
+    reviewers,
+    reviews,
+    search,
+    workflows,
+)
 from .traffic import Fault, FaultKind
 
 # `repos` comes after `checks` and `pulls`: its commits/{ref} would match their longer paths too.
@@ -32,6 +46,7 @@ MODULES = (
     apps,
     people,
     issues,
+    search,
     comments,
     pulls,
     merging,
@@ -138,6 +153,11 @@ class GitHubStandIn(Administration):
         """Upload an image, and return the URL to put in an issue or comment."""
         self.attachments[asset := str(uuid.uuid4())] = repo, content
         return f"{self.url}/user-attachments/assets/{asset}"
+
+    def attach_file(self, repo: Repository, name: str, content: bytes) -> str:
+        """Upload a file that is no image. Only a signed-in browser opens a private repository's."""
+        self.attachments[number := str(next(self.small_ids))] = repo, content
+        return f"{self.url}/user-attachments/files/{number}/{name}"
 
     def set_job_log(self, repo: Repository, check_run_id: int, log: str) -> None:
         repo.check_runs[check_run_id].log = log

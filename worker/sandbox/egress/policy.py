@@ -1,21 +1,12 @@
 """Which hosts and addresses a sandbox may reach. Nothing here touches the network."""
 
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import dataclass
-from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
-from cowhand.config.repository import normal_host, split_host_pattern
-
-Address = IPv4Address | IPv6Address
+from cowhand.config.addresses import ALL_PORTS, Address, matches_host, may_leave_to_proxy, may_reach
+from cowhand.config.repository import normal_host
 
 WEB_PORTS = (80, 443)
-ALL_PORTS = range(1, 65536)
-NAT64 = ip_network("64:ff9b::/96")
-GLOBAL_UNICAST = ip_network("2000::/3")
-# Python calls some of these global. The last is Azure's service for its own virtual machines.
-NOT_PUBLIC = [ip_network(each) for each in ("192.0.0.0/24", "192.88.99.0/24", "3fff::/20", "168.63.129.16")]
-INTERNAL_ENDINGS = (".localhost", ".localdomain", ".local", ".internal", ".arpa", ".lan", ".corp", ".svc")
 ASK_A_WRITER = "A writer can comment `/cowhand allow {host}`"
 
 
@@ -36,7 +27,7 @@ def host_allowed(policy: Policy, host: str, port: int) -> bool:
         return False
     if policy.any_public:
         return port in ALL_PORTS
-    return any(_matches(pattern, host, port, WEB_PORTS) for pattern in policy.hosts)
+    return any(matches_host(pattern, host, port, WEB_PORTS) for pattern in policy.hosts)
 
 
 def may_download(policy: Policy, host: str, port: int) -> bool:
@@ -45,48 +36,9 @@ def may_download(policy: Policy, host: str, port: int) -> bool:
 
 def address_allowed(policy: Policy, host: str, address: str | Address, port: int) -> bool:
     """Whether a host that passed host_allowed may be reached at this address."""
-    try:
-        host, target = normal_host(host), _destination(ip_address(address))
-    except ValueError:
-        return False
-    if target.is_unspecified or target.is_multicast:
-        return False
-    return _is_public(target) or any(
-        in_range(target, entry) or _matches(entry, host, port) or _matches(entry, str(target), port)
-        for entry in policy.private
-    )
+    return may_reach(policy.private, host, address, port)
 
 
 def unresolved_allowed(policy: Policy, host: str, port: int) -> bool:
     """Whether a name that the worker cannot resolve may be left to the operator's proxy."""
-    looks_public = "." in host and not host.endswith(INTERNAL_ENDINGS)
-    return looks_public or any(_matches(entry, host, port) for entry in policy.private)
-
-
-def in_range(address: Address, entry: str) -> bool:
-    with suppress(ValueError):
-        return address in ip_network(entry.strip(), strict=False)
-    return False
-
-
-def _matches(pattern: str, host: str, port: int, default_ports: Collection[int] = ALL_PORTS) -> bool:
-    try:
-        name, named_port = split_host_pattern(pattern)
-    except ValueError:
-        return False
-    is_host = host.endswith(name[1:]) if name.startswith("*.") else host == name
-    return is_host and port in (default_ports if named_port is None else [named_port])
-
-
-def _destination(address: Address) -> Address:
-    """The IPv4 address that an IPv6 one stands for, if it does."""
-    if isinstance(address, IPv4Address):
-        return address
-    if address in NAT64:
-        return IPv4Address(address.packed[-4:])
-    return address.ipv4_mapped or address.sixtofour or address
-
-
-def _is_public(address: Address) -> bool:
-    is_routed = address.version == 4 or address in GLOBAL_UNICAST
-    return is_routed and address.is_global and not any(address in network for network in NOT_PUBLIC)
+    return may_leave_to_proxy(policy.private, host, port)

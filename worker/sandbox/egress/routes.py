@@ -14,10 +14,11 @@ from urllib.request import getproxies, proxy_bypass_environment  # type: ignore[
 
 import h11
 
+from cowhand.config.addresses import in_range
 from cowhand.config.repository import join_host
 from worker.sandbox.egress.messages import Headers, Refusal, Target
 from worker.sandbox.egress.peer import Peer
-from worker.sandbox.egress.policy import Policy, address_allowed, in_range, unresolved_allowed
+from worker.sandbox.egress.policy import Policy, address_allowed, unresolved_allowed
 
 LOOKUP_SECONDS = 10.0
 CONNECT_SECONDS = 10.0
