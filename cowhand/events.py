@@ -123,6 +123,13 @@ class Request(Input):
     approves_wait: str | None = None  # its key
 
 
+class Outcome(BaseModel):
+    """What a second opinion is to hold the work against."""
+
+    rubric: str
+    max_iterations: int
+
+
 class UserMessage(Request, type="user.message"):
     text: str  # as the model reads it
     images: list[Image] = []
@@ -140,6 +147,7 @@ class UserMessage(Request, type="user.message"):
     budget: float | None = None
     allows_host: str | None = None
     gives_instructions: bool = True  # False if it only lets the work go on, as an approval or a budget does
+    outcome: Outcome | None = None
 
 
 class PushApproved(Request, type="user.push_approved"):
@@ -491,6 +499,24 @@ class ProofShown(Event, type="github.proof_shown"):
     """In the pull request's description."""
 
     commit: str
+
+
+class Opinion(Event):
+    child: str  # the session that gives it
+    commit: str | None
+    outcome: int | None = None  # the position of the message that has the rubric
+    iteration: int = 0  # of that outcome
+
+
+class OpinionAsked(Opinion, type="session.opinion_asked"):
+    pass
+
+
+class OpinionGiven(Opinion, type="session.opinion_given"):
+    asked: int  # the position at which it was
+    result: Literal["satisfied", "needs_revision", "max_iterations_reached", "failed"] = "failed"
+    explanation: str = ""  # the verdict with its findings, or why there is none
+    usage: dict[str, int] = {}
 
 
 class Pull(BaseModel):

@@ -165,6 +165,18 @@ class SubmitReview(Tool):
     notes: list[Note] = Field([], max_length=50)
 
 
+class SubmitOpinion(SubmitReview):
+    """Give your verdict, once. Put each finding that has a place in the code in a note, and any other in the
+    body. Findings go back to the agent that did the work.
+    """
+
+    needs_changes: bool | None = Field(None, description="Whether it should go back. Left out: if there are notes.")
+
+    @property
+    def has_findings(self) -> bool:
+        return bool(self.notes) if self.needs_changes is None else self.needs_changes
+
+
 class ReadGuide(Tool):
     """Read one of the team's guides or skills, or a skill's other files, from the default branch."""
 

@@ -33,6 +33,11 @@ class LeasedSession:
         self._news: list[e.Event] = []
         self._appending = asyncio.Lock()
 
+    @property
+    def has_unread_input(self) -> bool:
+        """For the model. The turn will not end before the harness has run again."""
+        return self.state.position_of(e.UserMessage, e.SystemMessage) > self.read
+
     def news(self) -> list[e.Event]:
         """Whatever was logged since the last call, by anyone, in order."""
         news, self._news, self.read = self._news, [], self.position

@@ -7,7 +7,7 @@ from functools import partial
 from aiohttp import web
 
 from bot.forge.cache import GitCache
-from bot.forge.git import Git, GitError
+from bot.forge.git import PLAIN_DIFF, Git, GitError
 from bot.gateway.branch import spent_tip
 from bot.gateway.door import guarded
 from cowhand.errors import ToolError
@@ -15,10 +15,11 @@ from cowhand.store.database import Database
 from cowhand.store.log import Session
 
 LARGEST_FILE = 2**20
+LARGEST_DIFF = 100_000
 
 
 def source_routes(database: Database, cache: GitCache) -> list[web.RouteDef]:
-    handlers = {"heads": _heads, "tree": _tree, "blobs": _blobs, "fork-point": _fork_point}
+    handlers = {"heads": _heads, "tree": _tree, "blobs": _blobs, "fork-point": _fork_point, "diff": _diff}
     return [guarded(database, "POST", f"/source/{name}", partial(each, cache)) for name, each in handlers.items()]
 
 
@@ -56,10 +57,20 @@ async def _blobs(cache: GitCache, session: Session, request: web.Request) -> web
 
 
 async def _fork_point(cache: GitCache, session: Session, request: web.Request) -> web.Response:
-    """The last commit of the base that a commit builds on."""
-    commit, base = str(await request.json()), session.state.base_of(session.state.repository)
+    commit = str(await request.json())
+    return web.json_response(await _leaves_base_at(await _holding(cache, session, commit), session, commit))
+
+
+async def _diff(cache: GitCache, session: Session, request: web.Request) -> web.Response:
+    commit = str(await request.json())
     git = await _holding(cache, session, commit)
+    base = await _leaves_base_at(git, session, commit)
+    return web.json_response(await git.text("diff", *PLAIN_DIFF, "-M", base, commit, limit=LARGEST_DIFF))
+
+
+async def _leaves_base_at(git: Git, session: Session, commit: str) -> str:
+    base = session.state.base_of(session.state.repository)
     try:
-        return web.json_response(await git.text("merge-base", f"refs/heads/{base}", commit))
+        return await git.text("merge-base", f"refs/heads/{base}", commit)
     except GitError:
         raise ToolError(f"{commit[:7]} has no history in common with {base}.") from None

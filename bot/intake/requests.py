@@ -19,11 +19,10 @@ from bot.text.invisible import without_invisible
 from cowhand import events as e
 from cowhand.config.settings import Settings
 from cowhand.service import cancel
+from cowhand.session.opinions import REVIEW_HARNESS
 from cowhand.session.state import State
 from cowhand.store.log import Log, Session
 from cowhand.store.submitting import Opening
-
-REVIEW_HARNESS = "review"
 
 
 class ForkMoved(Exception):

@@ -54,6 +54,7 @@ class Say:
     words: str
     budget: float | None = None
     gives_instructions: bool = True
+    outcome: e.Outcome | None = None
 
     @classmethod
     def budget_of(cls, dollars: float) -> "Say":
@@ -138,6 +139,7 @@ def _stop(sender: Sender, moment: e.Moment, may_instruct: bool) -> Stop:
 def _message(
     state: State | None, sender: Sender, moment: e.Moment, say: Say, co_author: e.Author | None = None
 ) -> e.UserMessage:
+    words = common_prompt("outcome", description=say.words, rubric=say.outcome.rubric) if say.outcome else say.words
     return e.UserMessage(
         author=sender.name,
         has_account=sender.login is not None,
@@ -145,10 +147,11 @@ def _message(
         door=sender.door,
         moment=moment,
         thread=state.current_thread if state else None,
-        text=common_prompt("task", author=sender.name, text=say.words),
+        text=common_prompt("task", author=sender.name, text=words),
         summary=say.words,
         links=urls_in(say.words),
         named_threads=threads_in(say.words, state.repository.name) if state else [],
         budget=say.budget,
         gives_instructions=say.gives_instructions,
+        outcome=say.outcome,
     )

@@ -50,6 +50,7 @@ class Report(BaseModel):
     work_left: e.WorkLeft | None = None
     why_untested: str | None = None
     proof: e.Proved | None = None  # of the last push
+    opinion: e.OpinionGiven | None = None
     unread_image_urls: list[str] = []
     unread_file_urls: list[str] = []
     issue_changes: list[e.IssueChanged] = []
@@ -99,6 +100,8 @@ class Report(BaseModel):
                 self.activity = "running the tests"
             case e.Proved():
                 self.proof = event
+            case e.OpinionGiven():
+                self.opinion = event
             case e.WorkLeft():
                 self.work_left = event
             case e.Pushed():

@@ -229,6 +229,7 @@ class Config(BaseModel):
     test: Texts | None = Field(None, description="Commands that run the tests. Left out, they are inferred.")
     verify: Texts = Field([], description="Commands that Cowhand runs on the pushed commit, and reports.")
     proof: bool = Field(True, description="Run the tests with each pushed change and without it, and report that.")
+    self_review: bool = Field(False, description="Have a second agent review a pull request before it leaves draft.")
     env: Variables = Field({}, description="Environment variables in the sandbox. Never put a secret here.")
     path: Texts = Field([], description="Directories to put first on PATH: in the repository, or under $HOME/.")
     setup_session: bool = Field(True, description="If the tests do not start, let a model look for a better recipe.")

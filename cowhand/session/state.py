@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from cowhand import events as e
 from cowhand.config.grant import Grant, Repository
 from cowhand.config.repository import StoredConfig
+from cowhand.session.opinions import REVIEW_HARNESS, Opinions
 from cowhand.session.work import Work
 
 MOST_EARLIER_STOPS = 10
@@ -92,6 +93,7 @@ class State(Work):
     # Proof and reviews
     verified: e.Verified | None = None
     proof: e.Proved | None = None
+    opinions: Opinions = Opinions()
     reviewed: str | None = None
     review_notes: list[str] = []
 
@@ -107,6 +109,10 @@ class State(Work):
     def is_set_up(self) -> bool:
         """It looks for a way to run the repository's tests, on behalf of its parent."""
         return self.origin.harness == SET_UP_HARNESS and bool(self.origin.ancestors)
+
+    @property
+    def is_second_opinion(self) -> bool:
+        return self.origin.harness == REVIEW_HARNESS and bool(self.origin.ancestors)
 
     @property
     def place(self) -> str:
@@ -268,6 +274,10 @@ class State(Work):
                 self.verified = event
             case e.Proved():
                 self.proof = event
+            case e.OpinionAsked() if not self.stopping:
+                self.opinions.awaited = event
+            case e.OpinionGiven():
+                self.opinions.take(event)
             case e.PullWanted() if not self.stopping:
                 self._want_pull(event)
             case e.PullWritten():
@@ -332,6 +342,7 @@ class State(Work):
         if message.gives_instructions:
             self.co_author = message.co_author
         self.needs_agent = True
+        self.opinions.hear(message)
         self.repairs = 0
         self.replies = 0
         self.read_outsider |= message.quotes_outsider
@@ -381,6 +392,7 @@ class State(Work):
         self.approved = []
         self.to_push = {}
         self.wanted_pulls = {}
+        self.opinions.interrupt(stop.at)
         self._forget_obstacles()
         for pull in self.pulls.values():
             self._stop_waiting_on(pull)

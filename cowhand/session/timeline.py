@@ -28,6 +28,10 @@ def full_text(event: e.Event) -> str:
             return f"{event.repository} {event.commit}\n{event.diff}"
         case e.AgentPrompt():
             return event.system
+        case e.OpinionAsked():
+            return f"Session {event.child} is reviewing the work"
+        case e.OpinionGiven():
+            return f"{event.result.replace('_', ' ').capitalize()}: {event.explanation}"
         case e.ProofShown():
             return f"The description has the proof of {event.commit[:7]}"
         case e.ProofStarted():

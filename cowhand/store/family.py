@@ -24,19 +24,20 @@ def start_child(
     configured: e.SessionConfigured,
     task: e.UserMessage,
     borrows: list[str],
+    harness: str = SUBTASK_HARNESS,
 ) -> str:
-    """Once for each call."""
+    """Once for each call. Only a delegated task gets its parent's files: any other child starts from what is pushed."""
     proposed = new_session_id()
     if (child := add_alias(connection, child_alias(parent_id, call_id), proposed)) != proposed:
         return child
     parent = read_session(connection, parent_id, lock=True)
     title = " ".join(task.summary.split())[:80]
     created = e.SessionCreated(
-        title=title, author=parent.state.origin.author, harness=SUBTASK_HARNESS, ancestors=parent.lineage
+        title=title, author=parent.state.origin.author, harness=harness, ancestors=parent.lineage
     )
     pool = connection.scalar(select(sessions.c.pool).where(sessions.c.id == parent_id))
     create_session(connection, child, created, configured, str(pool))
-    if DEFAULT_HAND not in borrows:
+    if harness == SUBTASK_HARNESS and DEFAULT_HAND not in borrows:
         _copy_files(connection, parent_id, child, DEFAULT_HAND, position=1)
     _hand_over(connection, parent, child, borrows)
     append(connection, parent_id, [e.ChildStarted(child=child, borrows=borrows)])

@@ -19,6 +19,7 @@ from worker.hands.github import AskHand, GitHubHand
 from worker.hands.guides import GuideHand
 from worker.hands.mcp import McpHand
 from worker.hands.memory import MemoryHand
+from worker.hands.opinion import OpinionHand
 from worker.hands.recall import RecallHand
 from worker.hands.recipe import RecipeHand
 from worker.hands.shell import ShellHand
@@ -44,6 +45,8 @@ class Hands:
         self._hands += [kind(session) for kind in kinds]
         if session.state.is_set_up:  # no thread and no note may reach it
             self._hands = [shell, RecallHand(session), RecipeHand(session, shell)]
+        if session.state.is_second_opinion:
+            self._hands = [shell, GuideHand(session), RecallHand(session), OpinionHand(session)]
 
     async def definitions(self) -> list[e.Json]:
         return [definition for hand in self._hands for definition in await hand.definitions()]

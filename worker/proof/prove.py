@@ -10,7 +10,7 @@ from typing import Any
 from cowhand import events as e
 from cowhand.errors import Failure, ToolError
 from cowhand.service import cancel
-from cowhand.session.state import State
+from cowhand.session.due import is_proof_due
 from cowhand.store import leases
 from worker.environment.recipe import Suite
 from worker.environment.tree import is_within
@@ -36,10 +36,11 @@ async def prove(session: LeasedSession) -> None:
     """It gives way to a new message, after which the turn comes here again."""
 
     async def has_news() -> bool:
-        return session.state.position_of(e.UserMessage, e.SystemMessage) > session.read
+        return session.has_unread_input
 
     commit = session.state.commit_to_check
-    if not commit or not is_proof_due(session.state, commit) or await has_news():
+    has_no_tests = any(each.untested == NO_TESTS for each in session.state.sandboxes.values())
+    if not commit or has_no_tests or not is_proof_due(session.state) or session.has_unread_input:
         return
     try:
         proof = await _unless(has_news, _prove(session, commit))
@@ -47,15 +48,6 @@ async def prove(session: LeasedSession) -> None:
         proof = e.Proved(commit=commit, untested=f"the tests could not be run. {error}"[:500])
     if proof:
         await session.emit(proof.model_copy(update={"repository": session.state.repository.name}))
-
-
-def is_proof_due(state: State, commit: str) -> bool:
-    if not state.config.proof or any(each.untested == NO_TESTS for each in state.sandboxes.values()):
-        return False
-    if not (proof := state.proof_of(commit)):
-        return True
-    was_asked_since = state.position_of(e.UserMessage) > state.position_of(e.Proved)
-    return was_asked_since and bool(proof.is_red or proof.untested)
 
 
 def suites_of(plan: Plan, verify: Sequence[str]) -> list[Suite]:

@@ -15,6 +15,7 @@ from cowhand.store.money import CapReached
 from cowhand.telemetry import TURNS, logger, record_error
 from worker.hands import Hands
 from worker.harness import find_harness
+from worker.run.opinion import get_second_opinion
 from worker.session import LeasedSession, Park
 
 Ending = list[e.Event]
@@ -71,6 +72,7 @@ async def _unless_stopped(session: LeasedSession, hands: Hands) -> None:
                 while await hands.push_approved():
                     await harness.run(session, hands)
         await hands.finish()
+        await get_second_opinion(session)
 
     if session.state.stopping:
         raise Stopped

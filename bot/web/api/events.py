@@ -7,7 +7,7 @@ from sqlalchemy import Connection, select
 
 from bot.web.api.door import SENDER, Api, Routes, require_admitted
 from bot.web.api.incoming import ListEvents, Send, StreamEvents
-from bot.web.api.outgoing import TYPES, show_event
+from bot.web.api.outgoing import logged_types, show_event
 from bot.web.sse import Stream, serve_stream
 from cowhand import events as e
 from cowhand.store.log import read_events
@@ -27,7 +27,7 @@ async def send(api: Api, request: web.Request) -> web.Response:
 
 def _matching(connection: Connection, session_id: str, asked: ListEvents) -> Iterator[e.Json]:
     position, is_forwards = events.c.position, asked.order == "asc"
-    types = [ours for ours, theirs in TYPES.items() if not asked.types or theirs in asked.types]
+    types = logged_types(asked.types)
     query = select(position).where(events.c.session_id == session_id, events.c.type.in_(types), position > asked.after)
     query = query.where(*asked.period(events.c.at)).order_by(position if is_forwards else position.desc())
     last = asked.page
@@ -37,7 +37,8 @@ def _matching(connection: Connection, session_id: str, asked: ListEvents) -> Ite
             return
         span = read_events(connection, session_id, min(wanted), max(wanted) + 1, [e.TYPES[each] for each in types])
         found = {event.position: event for event in span}
-        yield from filter(None, (show_event(found[each]) for each in wanted))
+        shown = filter(None, (show_event(found[each]) for each in wanted))
+        yield from (each for each in shown if not asked.types or each["type"] in asked.types)
         last = wanted[-1]
 
 

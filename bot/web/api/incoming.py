@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, SecretSt
 from sqlalchemy import ColumnElement
 
 from bot.intake import steering
+from cowhand import events as e
 
 Position = Annotated[int, Field(ge=0, lt=2**31 - 1)]
 Moment = Annotated[datetime, AfterValidator(lambda moment: moment if moment.tzinfo else moment.replace(tzinfo=UTC))]
@@ -26,26 +27,48 @@ class Text(Strict):
     text: str
 
 
+class Rubric(Strict):
+    type: Literal["text"]
+    content: Annotated[str, AfterValidator(steering.clean), Field(min_length=1, max_length=steering.LONGEST_MESSAGE)]
+
+
 class Sent(Strict):
-    type: Literal["user.message", "user.interrupt"]
+    type: Literal["user.message", "user.interrupt", "user.define_outcome"]
     content: list[Text] = []
+    description: str = ""  # this and the next two are an outcome's
+    rubric: Rubric | None = None
+    max_iterations: int = Field(3, ge=1, le=20)
+
+    @property
+    def is_outcome(self) -> bool:
+        return self.type == "user.define_outcome"
 
     @property
     def words(self) -> str:
-        return steering.clean("\n\n".join(block.text for block in self.content))
+        return steering.clean(self.description or "\n\n".join(block.text for block in self.content))
 
     @model_validator(mode="after")
-    def _has_words(self) -> Self:
-        if self.type == "user.message" and not 0 < len(self.words) <= steering.LONGEST_MESSAGE:
-            raise ValueError(f"content must have from 1 to {steering.LONGEST_MESSAGE:,} characters")
+    def _fits_its_type(self) -> Self:
+        own = {"description", "rubric", "max_iterations"} if self.is_outcome else {"content"}
+        if strays := sorted(self.model_fields_set - own - {"type"}):
+            raise ValueError(f"{strays[0]} is not supported in {self.type}")
+        if self.is_outcome and not self.rubric:
+            raise ValueError("rubric is required")
+        if self.type != "user.interrupt" and not 0 < len(self.words) <= steering.LONGEST_MESSAGE:
+            field = "description" if self.is_outcome else "content"
+            raise ValueError(f"{field} must have from 1 to {steering.LONGEST_MESSAGE:,} characters")
         return self
 
+    def as_say(self) -> steering.Say:
+        outcome = e.Outcome(rubric=self.rubric.content, max_iterations=self.max_iterations) if self.rubric else None
+        return steering.Say(self.words, outcome=outcome)
+
     def as_act(self) -> steering.Say | steering.Interrupt:
-        return steering.Interrupt() if self.type == "user.interrupt" else steering.Say(self.words)
+        return steering.Interrupt() if self.type == "user.interrupt" else self.as_say()
 
 
 class Initial(Sent):
-    type: Literal["user.message"]
+    type: Literal["user.message", "user.define_outcome"]
 
 
 class Send(Strict):

@@ -1,9 +1,12 @@
 """Sessions and events in the API's shapes. The log holds more than these show."""
 
+from collections.abc import Collection
 from datetime import UTC, datetime
 
 from cowhand import events as e
 from cowhand.config.settings import Settings
+from cowhand.session.opinions import Evaluation
+from cowhand.session.state import State
 from cowhand.store.log import Session
 
 STATUSES = {"queued": "running", "running": "running", "rescheduling": "rescheduling", "idle": "idle"}
@@ -16,7 +19,17 @@ TYPES = {kind.type: kind.type for kind in _SHOWN} | {  # ours -> theirs
     e.QuestionAsked.type: e.AgentMessage.type,
     e.PushApproved.type: e.UserMessage.type,
     e.StopNoted.type: e.UserInterrupt.type,
+    e.OpinionAsked.type: "span.outcome_evaluation_start",
+    e.OpinionGiven.type: "span.outcome_evaluation_end",
 }
+DEFINE_OUTCOME = "user.define_outcome"  # which is logged as a message
+TOKEN_KINDS = ("input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+
+
+def logged_types(shown: Collection[str]) -> list[str]:
+    """Those that can be shown as one of these. With none, all that can be shown."""
+    wanted = [e.UserMessage.type if each == DEFINE_OUTCOME else each for each in shown]
+    return [ours for ours, theirs in TYPES.items() if not wanted or theirs in wanted]
 
 
 def moment(at: float) -> str:
@@ -35,8 +48,40 @@ def _text(text: str) -> e.Json:
     return {"content": [{"type": "text", "text": text}]}
 
 
+def _span(opinion: e.Opinion) -> e.Json:
+    span = {"outcome_id": f"outc_{opinion.outcome}", "iteration": opinion.iteration}
+    if not isinstance(opinion, e.OpinionGiven):
+        return span
+    return span | {
+        "outcome_evaluation_start_id": f"sevt_{opinion.asked}",
+        "result": opinion.result,
+        "explanation": opinion.explanation,
+        "usage": {kind: opinion.usage.get(kind, 0) for kind in TOKEN_KINDS},
+    }
+
+
+def _evaluation(evaluation: Evaluation, state: State) -> e.Json:
+    is_being_graded = state.opinions.awaited and state.opinions.awaited.outcome == evaluation.position
+    return evaluation.model_dump(include={"description", "iteration", "explanation"}) | {
+        "type": "outcome_evaluation",
+        "outcome_id": f"outc_{evaluation.position}",
+        "result": "evaluating" if is_being_graded else evaluation.result,
+        "completed_at": moment(evaluation.completed_at) if evaluation.completed_at else None,
+    }
+
+
 def _fields(event: e.Event) -> e.Json | None:
     match event:
+        case e.UserMessage() if event.outcome:
+            return {
+                "type": DEFINE_OUTCOME,
+                "outcome_id": f"outc_{event.position}",
+                "description": event.summary,
+                "rubric": {"type": "text", "content": event.outcome.rubric},
+                "max_iterations": event.outcome.max_iterations,
+            }
+        case e.Opinion():
+            return _span(event) if event.outcome else None
         case e.UserMessage():
             return _text(event.summary or event.text)
         case e.PushApproved():
@@ -103,7 +148,7 @@ def show_session(session: Session, settings: Settings) -> e.Json:
         "usage": {"list_cost": _money(session.cost)},
         "stats": {"duration_seconds": session.updated_at - session.created_at},
         "async_tools": {"type": "disabled"},
-        "outcome_evaluations": [],
+        "outcome_evaluations": [_evaluation(each, state) for each in state.opinions.evaluations],
         "vault_ids": [],
         "created_at": created,
         "updated_at": moment(session.updated_at),

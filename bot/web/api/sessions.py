@@ -9,14 +9,13 @@ from sqlalchemy import select, tuple_
 
 from bot.forge.model import RepositoryInfo
 from bot.forge.protocol import Repo
-from bot.intake.requests import REVIEW_HARNESS
-from bot.intake.steering import Say
 from bot.reading.files import read_repository_files
 from bot.web.api.door import SENDER, Api, Rejected, Routes, require_admitted
 from bot.web.api.incoming import Create, ListSessions, Resource
 from bot.web.api.outgoing import STATUSES, mount_path, show_session
 from cowhand import events as e
 from cowhand.config.grant import Grant, branch_name, serves
+from cowhand.session.opinions import REVIEW_HARNESS
 from cowhand.session.timeline import one_line
 from cowhand.store.log import Session, new_session_id
 from cowhand.store.schema import sessions
@@ -85,7 +84,7 @@ async def create(api: Api, request: web.Request) -> web.Response:
     opening = Opening(created, files.configure(grant, budget, may_read), id=session_id)
     access = await api.guards.access(None, found, SENDER.user, [repo])
     require_admitted(
-        await api.steering.start(opening, SENDER, access, [Say(each.words) for each in wanted.initial_events])
+        await api.steering.start(opening, SENDER, access, [each.as_say() for each in wanted.initial_events])
     )
     return web.json_response(show_session(await api.log.get_session(session_id), api.settings))
 
