@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from bot.forge.model import Comparison
 from bot.reconcile import news, view
-from bot.reconcile.decide import Facts, MarkReady, Patience, Repair, Resolve, WritePull, decide, describe
+from bot.reconcile.decide import Facts, MarkReady, Patience, Repair, Resolve, ShowProof, WritePull, decide, describe
 from bot.reconcile.mirror import Advance, wanted_comments
 from bot.reconcile.report import BULKY, Reports
 from cowhand import events as e
@@ -71,6 +71,12 @@ class Reconciler:
                 pull = describe(NAME, self.forge.pulls[-1], own=True, known=state.pulls.get(NAME))
                 yield
                 self.log.append(e.PullChanged(pull=pull), e.PullWritten(repository=NAME, wanted=write.wanted.position))
+                return 0
+            case ShowProof(proof):
+                self._commit(state, decision.events)
+                self.forge.write(lambda: None)
+                yield
+                self._commit(state, [e.ProofShown(commit=proof.commit)])
                 return 0
             case MarkReady() as ready:
                 self._commit(state, decision.events)

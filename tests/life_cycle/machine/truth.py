@@ -64,6 +64,7 @@ class Truth:
     is_planning: bool = False
     approved: set[str] = field(default_factory=set)
     to_mend: set[str] = field(default_factory=set)
+    seen_broken: set[str] = field(default_factory=set)  # commits whose proof was red
     unanswered: bool = False  # the agent has yet to read a person's words
     unpushed: str | None = None  # an approved commit that nobody has tried to push
 
@@ -181,5 +182,5 @@ class Truth:
             finished = [state for state in on_base if state in ("passed", "failed")]
             return finished[-1:] == ["failed"] and check not in self.to_mend
 
-        reported = forge.checks.get(commit, {})
+        reported = forge.checks.get(commit, {}) | ({"proof": "failed"} if commit in self.seen_broken else {})
         return tuple(check for check, state in reported.items() if state == "failed" and not is_excused(check))

@@ -6,10 +6,11 @@ A turn is a generator, and each `yield` is a point at which anything else may ha
 from contextlib import suppress
 
 from cowhand import events as e
+from cowhand.session.due import is_proof_due
 from tests.life_cycle.machine.forge import Outage
 from tests.life_cycle.samples import NAME, REPOSITORY
 
-MOVES = ("deliver", "answer", "ask", "push", "resolve", "call", "give_up", "fail", "hit_the_cap", "park")
+MOVES = ("deliver", "answer", "ask", "push", "spoil", "resolve", "call", "give_up", "fail", "hit_the_cap", "park")
 
 
 class TurnEnded(Exception):
@@ -31,6 +32,7 @@ class Worker:
         self._read = 0  # the last position that a turn has read
         self._answered = 0  # the last position that the agent has given its last word on
         self._last_words = None
+        self._spoilt = set()  # commits that break a test
         self._calls_of_this_turn = set()
 
     @property
@@ -78,6 +80,7 @@ class Worker:
                 yield from self._run_agent()
                 while (yield from self._push_approved()):
                     yield from self._run_agent()
+            yield from self._prove()
             ending = [e.StatusIdle(stop_reason="requires_action" if self.state.requires_action else "end_turn")]
         except TurnEnded as ended:
             ending = ended.ending
@@ -122,6 +125,16 @@ class Worker:
             self.truth.forget_obstacles()
         return has_failed
 
+    def _prove(self):
+        if self.state.stopping or not is_proof_due(self.state):
+            return
+        proof = e.Proved(repository=NAME, commit=self.state.commit_to_check)
+        yield
+        if proof.commit in self._spoilt:
+            proof.broken = e.Names(first=["test_it"], count=1)
+            self.truth.seen_broken.add(proof.commit)
+        self.log.append(proof)
+
     def _run_agent(self):
         while not self.state.stopping:
             self._read = self.log.position
@@ -149,6 +162,12 @@ class Worker:
         if self.push():
             self._want_a_pull_request()
         self.answer()
+
+    def spoil(self):
+        """Delivers a commit that breaks a test."""
+        tip = self.forge.tip
+        self.deliver()
+        self._spoilt |= {self.forge.tip} - {tip}
 
     def resolve(self):
         if self.push():
