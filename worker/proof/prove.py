@@ -19,7 +19,7 @@ from worker.proof.clean import Overlay
 from worker.proof.compare import Runs, compare, names
 from worker.proof.kept import Kept
 from worker.proof.results import Results
-from worker.proof.trees import TooSlow, TreeTester
+from worker.proof.trees import Run, TooSlow, TreeTester
 from worker.sandbox.provider import SandboxError
 from worker.session import LeasedSession
 from worker.testrun.files import is_test_module
@@ -84,24 +84,29 @@ def _conditions(session: LeasedSession, plan: Plan, suites: Sequence[Suite]) -> 
 
 
 async def _with_whole_suites(tester: TreeTester, change: Change, kept: Kept) -> e.Proved:
-    if (base := await kept.results_of(change.base)) is None:
-        try:
-            run = await tester.run(change.base)
-        except TooSlow:
-            await kept.note_slow()
-            raise
-        base = run.results
-        if not run.problem:
-            await kept.keep(change.base, base)
+    base = await _run_on_base(tester, change, kept)
     try:
         return await _compare_with(base, tester, change)
     except TooSlow:
         limit = tester.session.settings.proof_seconds
-        if base.seconds * HANG_FACTOR > limit:
+        if base.results.seconds * HANG_FACTOR > limit:
             raise
-    output = f"The tests did not finish in {limit:g} s. On the base they take {base.seconds:.0f} s."
+    output = f"The tests did not finish in {limit:g} s. On the base they take {base.results.seconds:.0f} s."
     commands = [suite.command for suite in tester.suites]
     return _bare_proof(change, has_names=False, total=len(commands), broken=names(commands), output=output)
+
+
+async def _run_on_base(tester: TreeTester, change: Change, kept: Kept) -> Run:
+    if results := await kept.results_of(change.base):
+        return Run(results)
+    try:
+        run = await tester.run(change.base)
+    except TooSlow:
+        await kept.note_slow()
+        raise
+    if not (run.problem or run.untested):
+        await kept.keep(change.base, run.results)
+    return run
 
 
 async def _with_changed_tests(tester: TreeTester, change: Change) -> e.Proved:
@@ -110,7 +115,7 @@ async def _with_changed_tests(tester: TreeTester, change: Change) -> e.Proved:
         return _bare_proof(change, untested="the suite is slow, and there are no changed tests to cut it to")
     tester = replace(tester, left_out=await other_test_modules(tester.session, change))
     try:
-        base = (await tester.run(change.base)).results if modules & change.before.keys() else Results()
+        base = await tester.run(change.base) if modules & change.before.keys() else Run(Results())
         proof = await _compare_with(base, tester, change)
     except TooSlow:
         limit = tester.session.settings.proof_seconds
@@ -118,11 +123,14 @@ async def _with_changed_tests(tester: TreeTester, change: Change) -> e.Proved:
     return proof.model_copy(update={"is_cut": True})
 
 
-async def _compare_with(base: Results, tester: TreeTester, change: Change) -> e.Proved:
+async def _compare_with(on_base: Run, tester: TreeTester, change: Change) -> e.Proved:
+    if on_base.problem:  # every test would seem to need the change
+        return _bare_proof(change, untested=f"on the base, {on_base.problem}")
+    base = on_base.results
     known = base.failures - base.flaky
     head = await tester.run(change.head, known_failures=known)
-    if head.problem:
-        return _bare_proof(change, untested=head.problem)
+    if cause := head.problem or head.untested:
+        return _bare_proof(change, untested=cause)
     without, undone = base, head.results
     if moved := change.tests | change.runner_files:
         without = await _results_of(tester, change.base, change.as_on_head(moved), known)

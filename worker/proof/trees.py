@@ -25,7 +25,9 @@ class TooSlow(Exception):
 class Run:
     results: Results
     output: str = ""  # of the suites that failed
-    problem: str | None = None  # why the results say nothing of the code, in words that can follow "Untested: "
+    # Why the results say little, in words that can follow "Untested: ".
+    problem: str | None = None  # this sandbox's: an install, a build or a service failed
+    untested: str | None = None  # the probe's, unless the tests ran after all
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class TreeTester:
             return replace(run, problem=sentence[0].lower() + sentence[1:])
         outcomes = set(run.results.outcomes.values())
         runs_after_all = "passed" in outcomes and "error" not in outcomes and not booted.setup_failed
-        return run if runs_after_all else replace(run, problem=booted.untested)
+        return run if runs_after_all else replace(run, untested=booted.untested)
 
     async def _once(self, sandbox: Sandbox) -> Run:
         began, runs = time.monotonic(), []
