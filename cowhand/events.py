@@ -159,12 +159,14 @@ class PushApproved(Request, type="user.push_approved"):
 class UserInterrupt(Input, type="user.interrupt"):
     reason: str
     moment: Moment | None = None
+    closes: int | None = None  # the thread whose closing this is
 
 
 class StopNoted(Event, type="user.stop_noted"):
     """A stop that had nothing to interrupt. It still holds back older requests that arrive after it."""
 
     moment: Moment
+    closes: int | None = None
 
 
 class SystemMessage(Input, type="system.message"):

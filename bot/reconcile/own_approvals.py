@@ -29,6 +29,8 @@ def authors_of(number: int, repository: str, history: Sequence[e.Event], rule: R
                 last_pusher = last_asker
             case e.PullChanged(pull=pull) if pull.repository == repository and not is_open:
                 is_open = pull.number == number
+                if is_open and not pull.own:  # its author is a person, whom the forge bars
+                    askers = set()
                 if pull.state == "merged" and not is_open:  # an earlier pull request, with authors of its own
                     askers = {last_asker} if last_asker else set()
     if rule.excludes_last_pusher and last_pusher:
@@ -39,7 +41,7 @@ def authors_of(number: int, repository: str, history: Sequence[e.Event], rule: R
 async def own_approvals(session: Session, repository: str, pull: PullRequest, repo: Repo, log: Log) -> list[Comment]:
     """Those to dismiss."""
     state = session.state
-    if state.config.requester_may_approve or not pull.is_open or not state.pulls[repository].own:
+    if state.config.requester_may_approve or not pull.is_open:
         return []
     approvals = [review for review in await repo.comments(pull.number, "review") if review.verdict == "approved"]
     if not approvals:

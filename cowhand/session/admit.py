@@ -58,14 +58,14 @@ def _admit_stop(state: State, stop: Stop) -> Verdict:
         return Verdict(refusal="not_allowed")
     if stop.merged_at is not None and state.requested_at <= stop.merged_at:
         return Verdict(refusal="merged")  # work that is under way goes on, into a new pull request
-    noted = e.StopNoted(moment=stop.moment)
     if state.was_asked_after(stop.moment):
+        noted = e.StopNoted(moment=stop.moment)
         return Verdict([noted], "asked_since" if has_something_to_stop(state) else "not_running")
     # The reconciler may have seen the pull request closed before the closing was delivered.
     closes_its_pull = not state.stopped and any(pull.number == stop.closes for pull in state.pulls.values())
     if not has_something_to_stop(state) and not closes_its_pull:
-        return Verdict([noted], "not_running")
-    return Verdict([e.UserInterrupt(reason=stop.reason, moment=stop.moment)])
+        return Verdict([e.StopNoted(moment=stop.moment, closes=stop.closes)], "not_running")
+    return Verdict([e.UserInterrupt(reason=stop.reason, moment=stop.moment, closes=stop.closes)])
 
 
 def _against_request(state: State, ask: Ask) -> Refusal | None:

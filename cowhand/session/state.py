@@ -59,6 +59,7 @@ class State(Work):
     requested_in: int | None = None  # the thread, unless it came by another door
     mention: str | None = None  # the latest requester who has an account
     co_author: e.Author | None = None  # who gave the latest instructions
+    is_thread_closed: bool = False  # the one that it began on, with no request since
     talk: int | None = None  # the thread in which the work was last discussed
     shown: dict[str, int] = {}
     descriptions: dict[int, str] = {}
@@ -218,8 +219,10 @@ class State(Work):
                 self._approve_push(event)
             case e.UserInterrupt():
                 self._stop(event)
+                self._note_closing(event.closes)
             case e.StopNoted():
                 self._note_stop(event.moment)
+                self._note_closing(event.closes)
                 self.is_left_alone |= not self.was_asked_after(event.moment)
             case e.SystemMessage():
                 self._wake_for(event)
@@ -327,7 +330,12 @@ class State(Work):
         for name, value in blank:
             setattr(self, name, value)
 
+    def _note_closing(self, thread: int | None) -> None:
+        if thread and thread == self.origin.thread:
+            self.is_thread_closed = True
+
     def _note_request(self, request: e.Request) -> None:
+        self.is_thread_closed = False
         self.requester = request.author
         self.last_request = _later(self.last_request, request.moment or e.Moment(at=int(request.at)))
         self.requested_in = request.thread if request.door == "thread" else None

@@ -40,7 +40,7 @@ def _copy(source: Engine, target: Connection) -> int:
         _begin(reading)
         for table in [each for each in schema.metadata.sorted_tables if each not in PASSING]:
             target.execute(delete(table))
-            size = 1 if table is schema.checkpoints else 200
+            size = 1 if table in (schema.checkpoints, schema.bundles) else 200
             for rows in reading.execute(select(table).execution_options(yield_per=size)).mappings().partitions():
                 target.execute(insert(table), list(map(dict, rows)))
     return target.scalar(select(func.count()).select_from(schema.sessions)) or 0

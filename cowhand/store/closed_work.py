@@ -1,4 +1,4 @@
-"""Drops the checkpoints of work whose pull requests are merged or closed."""
+"""Drops the checkpoints of work whose pull requests are merged or closed, or whose issue was closed with none."""
 
 from functools import partial
 
@@ -14,27 +14,40 @@ from cowhand.store.space import reclaim_space
 c = checkpoints.c
 s = sessions.c
 GRACE_SECONDS = 7 * 86400  # for a fork, or for work that was closed by mistake
-MAY_HAVE_ENDED = ("merged", "closed", "pushed")  # the last, to a person's pull request
 SMALL_HISTORY = 2**20  # a larger one gets that grace only for its unpushed changes
 
 
 def is_closed(state: State) -> bool:
-    was_asked_again = state.latest.get(e.UserMessage.type, 0) > state.latest.get(e.PullChanged.type, 0)
-    return _has_ended(state) and not was_asked_again
+    """Nobody is going to want what it has not pushed."""
+    if not _has_ended(state):
+        return False
+    if state.is_thread_closed:
+        return True
+    was_asked_again = state.position_of(e.UserMessage) > state.position_of(e.PullChanged)
+    was_cut_short = state.stop_reason in ("error", "budget_reached") and not state.stopped
+    awaits_a_person = state.question or state.plan or state.held or state.held_calls
+    return not (was_asked_again or was_cut_short or awaits_a_person or state.to_push)
 
 
 def _has_ended(state: State) -> bool:
-    pulls = state.pulls.values()
-    return state.status == "idle" and bool(pulls) and all(pull.state in ("merged", "closed") for pull in pulls)
+    if state.status != "idle" or any(pull.is_open for pull in state.pulls.values()):
+        return False
+    return bool(state.pulls) or state.is_thread_closed
 
 
 async def drop_checkpoints(database: Database) -> None:
-    stored = select(s.id).join(checkpoints, c.session_id == s.id).where(c.size > literal_column("0"))
-    ended = stored.where(s.outcome.in_(MAY_HAVE_ENDED), s.status == "idle").group_by(s.id, s.updated_at)
-    due = ended.having((func.sum(c.size) > SMALL_HISTORY) | (s.updated_at < database.clock() - GRACE_SECONDS))
-    for session_id in await database.read(lambda connection: connection.scalars(due).all()):
+    for session_id in await database.read(_due):
         await database.write(partial(_drop, session_id=session_id))
     await reclaim_space(database)
+
+
+def _due(connection: Connection) -> list[str]:
+    stored = select(s.id).join(checkpoints, c.session_id == s.id).where(c.size > literal_column("0"))
+    resting = stored.where(s.outcome != "open", s.status == "idle").group_by(s.id, s.updated_at)
+    is_old = s.updated_at < time_of(connection) - GRACE_SECONDS
+    large_or_old = resting.having((func.sum(c.size) > SMALL_HISTORY) | is_old).correlate(None)
+    rows = connection.execute(select(s.id, s.state).where(s.id.in_(large_or_old)))
+    return [row.id for row in rows if _has_ended(State.model_validate_json(row.state))]
 
 
 def _drop(connection: Connection, session_id: str) -> None:

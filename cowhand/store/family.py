@@ -113,7 +113,7 @@ def copy_checkpoint(
     connection: Connection, source: str, place: str, at: int, target: str, position: int, covers: int
 ) -> None:
     connection.execute(delete(checkpoints).where(c.session_id == target, c.place == place, c.position >= position))
-    row = select(literal(target), c.place, literal(position), literal(covers), c.size, c.bundle)
+    row = select(literal(target), c.place, literal(position), literal(covers), c.size, c.bundle, c.is_pushed)
     row = row.where(c.session_id == source, c.place == place, c.position == at)
-    columns = ["session_id", "place", "position", "covers", "size", "bundle"]
+    columns = ["session_id", "place", "position", "covers", "size", "bundle", "is_pushed"]
     connection.execute(insert(checkpoints).from_select(columns, row))

@@ -184,7 +184,9 @@ def _fold(connection: Connection, session_id: str, facts: list[e.Event]) -> None
     if any(isinstance(event, e.PullChanged | e.SessionForked) for event in facts):
         _index_pulls(connection, session_id, state)
     for stop in [event for event in facts if isinstance(event, e.UserInterrupt)]:
-        for child in state.children:
+        # A fork's copy of a log names its source's children.
+        own = select(sessions.c.id).where(sessions.c.id.in_(state.children), sessions.c.parent == session_id)
+        for child in connection.scalars(own).all() if state.children else ():
             append(connection, child, [e.UserInterrupt(reason=stop.reason)])
 
 
