@@ -57,11 +57,14 @@ from bot.web.api import api_routes
 from bot.web.api.door import Api
 from bot.web.pages import page_routes
 from bot.web.pages.visit import Site
+from bot.web.starting import Starter
 from cowhand.config.settings import Settings
 from cowhand.errors import Misconfigured
 from cowhand.service import every, health_route, internal_app, outbound_http, running, serving
+from cowhand.store.backlog import summarise_backlog
 from cowhand.store.erasing import erase_expired
 from cowhand.store.log import Log
+from cowhand.store.memory import forget_discarded_notes
 
 
 class Gateway:
@@ -159,11 +162,12 @@ class Bot:
     def front(self) -> web.Application:
         settings, forge, log = self.settings, self.forge, self.log
         steering = Steering(settings, forge, log, self.guards)
+        starter = Starter(settings, forge, self.guards, steering)
         app = web.Application(client_max_size=LARGEST_BODY)
         app.add_routes([webhook_route(forge, self.inbox), health_route(log.database)])
         app.add_routes([web.get("/hands/line", self.gateway.switchboard.take_line)])
-        app.add_routes(api_routes(Api(settings, forge, log, self.guards, steering)))
-        app.add_routes(page_routes(Site(settings, forge, log, self.people, steering, self.gateway.cache)))
+        app.add_routes(api_routes(Api(settings, forge, log, steering, starter)))
+        app.add_routes(page_routes(Site(settings, forge, log, self.people, steering, starter, self.gateway.cache)))
         return app
 
     def open_front(self) -> AbstractAsyncContextManager[str]:
@@ -182,6 +186,7 @@ async def open_bot(settings: Settings, log: Log, listens: bool = True) -> AsyncI
                 await forge.slug()
         except Refused as refusal:
             raise Misconfigured(f"{refusal}. Check COWHAND_APP_ID and COWHAND_PRIVATE_KEY_FILE.") from None
+        await summarise_backlog(log.database)
         bot = Bot(settings, log, http, forge)
         await stack.enter_async_context(bot.jobs.working())
         await stack.enter_async_context(
@@ -190,6 +195,8 @@ async def open_bot(settings: Settings, log: Log, listens: bool = True) -> AsyncI
         if listens:
             await bot.jobs.put("survey", Survey())
             await stack.enter_async_context(running(*rounds(settings, bot.jobs)))
+            forgetting = every(3600, partial(log.database.write, forget_discarded_notes), "queue")
+            await stack.enter_async_context(running(forgetting))
         if listens and (days := settings.retention_days):
             await stack.enter_async_context(running(every(3600, partial(erase_expired, log.database, days), "queue")))
         yield bot

@@ -1,7 +1,11 @@
 """The system's Chromium, kept to loopback."""
 
+import os
 import shutil
+import tarfile
 from contextlib import asynccontextmanager
+from functools import cache
+from pathlib import Path
 
 from playwright.async_api import async_playwright, expect
 
@@ -15,7 +19,7 @@ FLAGS = [
     "--disable-component-update",
     "--disable-sync",
     "--no-proxy-server",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    "--host-resolver-rules=MAP localhost 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
 
 
@@ -37,3 +41,27 @@ async def open_page(**options):
         finally:
             await browser.close()
     assert errors == []
+
+
+@cache
+def _axe():
+    for packed in (Path(__file__).parents[1] / ".cache").glob("axe-core-*.tgz"):
+        with tarfile.open(packed) as archive:
+            return archive.extractfile("package/axe.min.js").read().decode()
+    missing("axe-core (run tests/fetch-axe)")
+
+
+async def inspect(page, name):
+    """Holds a page to axe-core, wide and light and then on a phone in the dark. SCREENSHOTS names a directory."""
+    size = page.viewport_size
+    await page.evaluate(_axe())
+    for width, scheme in ((1100, "light"), (390, "dark")):
+        await page.set_viewport_size({"width": width, "height": 800})
+        await page.emulate_media(color_scheme=scheme)
+        if directory := os.environ.get("SCREENSHOTS"):
+            await page.screenshot(path=f"{directory}/{name}-{width}.png", full_page=True, caret="initial")
+        found = await page.evaluate("axe.run({resultTypes: ['violations'], preload: false}).then(it => it.violations)")
+        serious = [each for each in found if each["impact"] in ("serious", "critical")]
+        assert [(each["id"], each["nodes"][0]["html"], each["nodes"][0]["failureSummary"]) for each in serious] == []
+        assert await page.evaluate("document.documentElement.scrollWidth") <= width, name
+    await page.set_viewport_size(size)

@@ -7,6 +7,8 @@ from html import unescape
 import aiohttp
 
 from bot.web.pages import operator_link
+from cowhand import events as e
+from cowhand.store.log import append, create_session
 
 
 async def allow_sign_in(start, **options):
@@ -14,6 +16,29 @@ async def allow_sign_in(start, **options):
     world = await start(**options)
     await world.restart(client_id=world.github.client_id, client_secret=world.github.client_secret)
     return world
+
+
+async def copy_of(world, session, session_id, repositories=None, events=(), **origin):
+    """Another session, which no worker takes."""
+    grant = session.state.grant.model_copy(update={"repositories": repositories or session.state.grant.repositories})
+    configured = e.SessionConfigured(grant=grant, config=session.state.config)
+    created = session.state.origin.model_copy(update={"thread": None} | origin)
+
+    def write(connection):
+        create_session(connection, session_id, created, configured, pool="nobody")
+        return events and append(connection, session_id, events)
+
+    await world.log.database.write(write)
+
+
+def text_of(html):
+    return " ".join(unescape(re.sub(r"<[^>]*>", " ", html)).split())
+
+
+def forms_of(html):
+    """The hidden fields of each, by its action."""
+    forms = re.findall(r'<form[^>]* action="([^"]+)"(.*?)</form>', html, re.DOTALL)
+    return {action: dict(re.findall(r'"hidden" name="(\w+)" value="([^"]*)"', body)) for action, body in forms}
 
 
 def field(html, name):

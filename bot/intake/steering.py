@@ -43,6 +43,7 @@ class Sender:
     name: str
     door: e.Door
     login: str | None = None  # None: the operator, or whoever has the operator's key
+    request_key: str | None = None  # a request that is sent again with the same one acts once
 
     @property
     def user(self) -> User | None:
@@ -83,7 +84,7 @@ class Steering:
         if not any(isinstance(act, Say) for act in acts):  # a stop must not depend on the repository's files
             repos = [self._forge.repo(session.state.repository)] if session.state.repository.id else []
             stop = _stop(sender, moment, await self._guards.may_instruct(sender.user, repos))
-            return await submit(self._log, stop, session_id=session.id)
+            return await submit(self._log, stop, session_id=session.id, key=sender.request_key)
         access, configured = await self._fetch(session, sender)
         co_author = (
             await co_author_for(self._forge.repo(session.state.repository), sender.user) if sender.user else None
@@ -94,7 +95,7 @@ class Steering:
             else _stop(sender, moment, access.may_instruct)
             for act in acts
         ]
-        return await submit(self._log, *intents, session_id=session.id)
+        return await submit(self._log, *intents, session_id=session.id, key=sender.request_key)
 
     async def approve(self, session: Session, sender: Sender, shown: str) -> Outcome:
         """`shown` is the key of the wait that the page showed."""
@@ -104,12 +105,12 @@ class Steering:
         message.summary = f"I approve {APPROVED[wait.kind]}." if wait else ""
         seen = frozenset([shown] if wait and wait.key == shown else [])
         intent = Approve(message=message, access=access, configured=configured, seen=seen)
-        return await submit(self._log, intent, session_id=session.id)
+        return await submit(self._log, intent, session_id=session.id, key=sender.request_key)
 
     async def start(self, opening: Opening, sender: Sender, access: Access, acts: Sequence[Say]) -> Outcome:
         moment = right_now(self._forge, self._log)
         asks = [Ask(message=_message(None, sender, moment, act), access=access) for act in acts]
-        return await submit(self._log, *asks, opening=opening)
+        return await submit(self._log, *asks, opening=opening, alias=sender.request_key, key=sender.request_key)
 
     async def _fetch(self, session: Session, sender: Sender) -> tuple[Access, e.SessionConfigured | None]:
         """Each request brings the default branch's config. A child or a fork keeps what it was given."""

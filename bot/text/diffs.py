@@ -1,4 +1,4 @@
-"""Which lines of a diff can take a review note."""
+"""A diff's files, and which of their lines can take a review note."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,21 +14,25 @@ class Hunk(NamedTuple):
     """Added and context lines, numbered as in the new file."""
 
 
-def commentable_lines(diff: str) -> dict[str, list[Hunk]]:
-    """Hunks by GitHub's path: the new one, unless deleted. Binary and merely moved files have none."""
-    hunks_by_path: dict[str, list[Hunk]] = {}
+def split_by_file(diff: str) -> dict[str, str]:
+    """Each file's part of the diff, by GitHub's path: the new one, unless deleted."""
+    parts: dict[str, str] = {}
     for section in re.split(r"(?m)^diff --git ", diff.removeprefix("\ufeff"))[1:]:
-        lines = iter(section.removesuffix("\n").split("\n"))
-        names = next(lines).removesuffix("\r")
+        names = section.partition("\n")[0].removesuffix("\r")
         # Names may hold spaces, but the two are equally long unless a later line gives the new one.
         path = _unquoted(names[len(names) // 2 + 1 :]).removeprefix("b/")
-        hunks = []
-        for line in lines:
-            if line.startswith(("rename to ", "copy to ")):
-                path = _unquoted(line.removesuffix("\r").split(" ", 2)[2])
-            elif header := HUNK_HEADER.match(line):
-                hunks.append(_read_hunk(header, lines))
-        hunks_by_path.setdefault(path, []).extend(hunks)
+        if moved := re.search(r"(?m)^(?:rename|copy) to (.*?)\r?$", section):
+            path = _unquoted(moved[1])
+        parts[path] = f"{parts.get(path, '')}diff --git {section}"
+    return parts
+
+
+def commentable_lines(diff: str) -> dict[str, list[Hunk]]:
+    """Hunks by path. Binary and merely moved files have none."""
+    hunks_by_path: dict[str, list[Hunk]] = {}
+    for path, part in split_by_file(diff).items():
+        lines = iter(part.removesuffix("\n").split("\n"))
+        hunks_by_path[path] = [_read_hunk(header, lines) for line in lines if (header := HUNK_HEADER.match(line))]
     return hunks_by_path
 
 

@@ -6,9 +6,25 @@ for those who may read every one of its sources.
 
 from collections.abc import Iterable
 
+from pydantic import BaseModel
+
 from cowhand import events as e
 from cowhand.config.grant import Repository
 from cowhand.session.state import State
+
+
+class Audience(BaseModel, frozen=True):
+    """The access that a person needs to see a session. Both hold keys of repositories."""
+
+    write: tuple[str, ...]  # the session's own comes first
+    read: tuple[str, ...]
+
+
+def audience_of(state: State) -> Audience:
+    """A log shows whatever the session could read, so its further repositories count too."""
+    written = sorted(key for key, each in state.siblings.items() if each.writable)
+    read = sorted({each.key for each in (*state.siblings.values(), *sources_of(state)) if each.private})
+    return Audience(write=(state.repository.key, *written), read=tuple(read))
 
 
 def sources_of(state: State) -> list[Repository]:

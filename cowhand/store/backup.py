@@ -122,7 +122,7 @@ def _unpack(backup: Path, directory: Path) -> None:
 def _fill(source: Engine, connection: Connection) -> int:
     _allow_idling(connection)
     count = _copy(source, connection)
-    connection.execute(update(schema.sessions).values(lease_until=0, token_hash=None, draft=None))
+    connection.execute(update(schema.sessions).values(lease_until=0, token_hash=None, draft=None, output=None))
     # Any of these may have run since the backup, so each has to look for what it would post.
     pending = update(schema.jobs).where(schema.jobs.c.due_at.is_not(None))
     connection.execute(pending.values(attempts=1, lease=None, lease_until=0))

@@ -8,7 +8,7 @@ from cowhand import events as e
 from cowhand.session.state import State
 from cowhand.store.checkpoints import OF_FILES, discard, release
 from cowhand.store.database import Database, time_of
-from cowhand.store.schema import checkpoints, sessions
+from cowhand.store.schema import checkpoints, sessions, unpushed
 from cowhand.store.space import reclaim_space
 
 c = checkpoints.c
@@ -52,6 +52,7 @@ def _drop(connection: Connection, session_id: str) -> None:
         if latest.is_pushed or is_given_up:
             connection.execute(update(checkpoints).where(here).values(bundle=b"", size=0))
             release(connection, [latest.bundle])
+            connection.execute(delete(unpushed).filter_by(session_id=session_id, place=place))
 
 
 def _drop_childrens(connection: Connection, parent: str) -> None:
@@ -60,3 +61,4 @@ def _drop_childrens(connection: Connection, parent: str) -> None:
         _drop_childrens(connection, child)
         discard(connection, c.session_id == child)
         connection.execute(delete(checkpoints).where(c.session_id == child))
+        connection.execute(delete(unpushed).filter_by(session_id=child))

@@ -29,7 +29,7 @@ def digest(token: str) -> str:
     return hashlib.sha256(token.encode(errors="replace")).hexdigest()
 
 
-_ENDED = {"epoch": s.epoch + 1, "lease_until": 0, "token_hash": None, "draft": None}
+_ENDED = {"epoch": s.epoch + 1, "lease_until": 0, "token_hash": None, "draft": None, "output": None}
 _others = sessions.alias()
 _RUNNING_BESIDE = (
     select(func.count())
@@ -91,6 +91,10 @@ def renew(connection: Connection, leases: Collection[Lease], seconds: float) -> 
 
 def show_draft(connection: Connection, lease: Lease, draft: str) -> None:
     connection.execute(_while_held(lease).values(draft=draft.replace("\0", "")))
+
+
+def show_output(connection: Connection, lease: Lease, output: str) -> None:
+    connection.execute(_while_held(lease).values(output=output.replace("\0", "")))
 
 
 def _while_held(lease: Lease) -> Update:

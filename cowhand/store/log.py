@@ -10,10 +10,12 @@ from typing import Any, TypeVar
 from sqlalchemy import Connection, Row, bindparam, case, delete, insert, select, update
 
 from cowhand import events as e
+from cowhand.session.results import counts_of_pulls
 from cowhand.session.state import State
 from cowhand.store.database import Database, time_of, upsert
 from cowhand.store.queue import Doorbell
 from cowhand.store.schema import aliases, events, sessions, watches
+from cowhand.store.summaries import past_spend, summarise, tally
 from cowhand.store.upgrades import read_event
 
 E = TypeVar("E", bound=e.Event)
@@ -183,6 +185,7 @@ def _fold(connection: Connection, session_id: str, facts: list[e.Event]) -> None
         connection.execute(_UPDATE, values)
     if any(isinstance(event, e.PullChanged | e.SessionForked) for event in facts):
         _index_pulls(connection, session_id, state)
+    update_summary(connection, session_id, state, facts)
     for stop in [event for event in facts if isinstance(event, e.UserInterrupt)]:
         for child in state.children:
             append(connection, child, [e.UserInterrupt(reason=stop.reason)])
@@ -196,6 +199,35 @@ def _index_pulls(connection: Connection, session_id: str, state: State) -> None:
             add_alias(connection, thread_alias(repository.key, pull.number), session_id)
             if pull.is_open:
                 connection.execute(insert(watches), {"repository": repository.key, "session_id": session_id})
+
+
+def update_summary(
+    connection: Connection, session_id: str, state: State, new: Sequence[e.Event], at: float | None = None
+) -> None:
+    """`state` includes the `new` events."""
+    is_first = summarise(connection, session_id, state, at)
+    if is_first:
+        tally(connection, session_id, past_spend(connection, session_id))
+    ends_a_pull = any(isinstance(event, e.PullChanged) and not event.pull.is_open for event in new)
+    if is_first or ends_a_pull:
+        changes = _changes_of_pulls(connection, session_id, state)
+        counted = [] if is_first else counts_of_pulls(each for each in changes if each.position < new[0].position)
+        taken_back = [each._replace(amount=-each.amount) for each in counted]
+        tally(connection, session_id, [*taken_back, *counts_of_pulls(changes)])
+
+
+def _changes_of_pulls(connection: Connection, session_id: str, state: State) -> list[e.PullChanged]:
+    """A fork's log begins with its source's pull requests, which are left out."""
+    if not state.position_of(e.PullChanged):
+        return []
+    own = connection.scalars(select(aliases.c.name).filter_by(session_id=session_id)).all()
+    return [
+        change
+        for change in read_events(connection, session_id, types=[e.PullChanged])
+        if isinstance(change, e.PullChanged)
+        and (repository := state.grant.find(change.pull.repository))
+        and thread_alias(repository.key, change.pull.number) in own
+    ]
 
 
 def _columns(state: State) -> dict[str, Any]:

@@ -14,10 +14,11 @@ from cowhand.events import SourcesRead
 from cowhand.session.privacy import may_be_shown
 from cowhand.session.state import State
 from cowhand.store.database import lock_name, time_of, upsert
-from cowhand.store.schema import memories
+from cowhand.store.schema import deleted_memories, memories
 
 MOST_NOTES = 100
 MOST_CHARACTERS = 20_000
+RECOVERABLE_DAYS = 7
 SOURCES = TypeAdapter(list[Repository])
 
 
@@ -92,6 +93,32 @@ def delete_note(connection: Connection, repository: str, path: str, version: str
     if old and version:
         _require_version(old, version)
     return connection.execute(delete(memories).filter_by(repository=repository, path=path)).rowcount > 0
+
+
+def discard_note(connection: Connection, repository: str, path: str, version: str | None) -> None:
+    """Deletes it, and keeps a copy for a while."""
+    if note := _locked_notes(connection, repository).get(path):
+        delete_note(connection, repository, path, version)
+        copy = {"path": path, "text": note.text, "sources": SOURCES.dump_json(note.sources).decode()}
+        adding = upsert(connection, deleted_memories).on_conflict_do_nothing()
+        connection.execute(adding, copy | {"repository": repository, "deleted_at": time_of(connection)})
+
+
+def discarded_notes(connection: Connection, repository: str) -> list[Note]:
+    """The latest first, without those that are back."""
+    d, present = deleted_memories.c, read_notes(connection, repository)
+    query = select(deleted_memories).where(d.repository == repository, d.deleted_at > _oldest_kept(connection))
+    rows = connection.execute(query.order_by(d.deleted_at.desc()).limit(MOST_NOTES))
+    notes = [Note(row.path, row.text, SOURCES.validate_json(row.sources)) for row in rows]
+    return [note for note in notes if note != present.get(note.path)]
+
+
+def forget_discarded_notes(connection: Connection) -> None:
+    connection.execute(delete(deleted_memories).where(deleted_memories.c.deleted_at <= _oldest_kept(connection)))
+
+
+def _oldest_kept(connection: Connection) -> float:
+    return time_of(connection) - RECOVERABLE_DAYS * 86400
 
 
 def _locked_notes(connection: Connection, repository: str) -> dict[str, Note]:

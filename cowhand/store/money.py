@@ -1,19 +1,21 @@
 """Prices, and what has been spent. Days and months are UTC."""
 
 import re
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
 from sqlalchemy import Connection, Executable, Table, bindparam, select, update
 
+from cowhand.clock import day_of, start_of
 from cowhand.config.settings import Price, Settings
 from cowhand.errors import Failure
+from cowhand.session.results import Count
 from cowhand.store import facts
 from cowhand.store.database import time_of, upsert_for
 from cowhand.store.log import Session
 from cowhand.store.schema import charges, sessions, spend
+from cowhand.store.summaries import tally
 
 PRICES = {
     "claude-opus-5-6": Price(input=4, output=20, cache_read=0.2),
@@ -64,10 +66,6 @@ def cost_of(usage: Mapping[str, int], price: Price) -> float:
     return dollars * (price.long_prompt_factor if is_long else 1) / 1e6
 
 
-def day_of(moment: float) -> str:
-    return time.strftime("%Y-%m-%d", time.gmtime(moment))
-
-
 def session_scope(session_id: str) -> str:
     return f"session {session_id}"
 
@@ -112,6 +110,7 @@ def charge(connection: Connection, account: Account, dollars: float) -> None:
     connection.execute(_add_to(spend, connection.dialect.name), totals)
     use = {"day": account.day, "session_id": account.session_id, "person": account.person, "dollars": dollars}
     connection.execute(_add_to(charges, connection.dialect.name), use)
+    tally(connection, account.session_id, [Count("dollars", account.person, start_of(account.day), dollars)])
 
 
 _SPENT = select(spend.c.dollars).where(spend.c.scope == bindparam("scope"), spend.c.day == EVER)

@@ -14,12 +14,13 @@ from pydantic import BaseModel
 from sqlalchemy import Connection, Row, bindparam, delete, func, insert, select, update
 
 from cowhand import events as e
+from cowhand.clock import day_of
 from cowhand.config.settings import Price, Settings
 from cowhand.store import caps, money
 from cowhand.store.caps import Allowance, Hold, Need
 from cowhand.store.database import time_of
 from cowhand.store.log import Session, append
-from cowhand.store.money import Account, day_of
+from cowhand.store.money import Account
 from cowhand.store.schema import reservations, sessions
 
 TOKENS_A_SECOND = 50  # thinking and unfinished arguments are billed, though not sent

@@ -40,6 +40,7 @@ sessions = Table(
     Column("draft", Text),  # the reply that is streaming in, for whoever watches
     Column("mirrored", Integer, nullable=False),
     Column("report", Text),
+    Column("output", Text),  # the end of what the running command has printed, for whoever watches
     _only_where("sessions_awake", "wake_at", "wake_at IS NOT NULL"),
     _only_where("sessions_to_mirror", "id", "mirrored < position"),
 )
@@ -192,7 +193,7 @@ charges = Table(
     "charges",
     metadata,
     Column("day", Text, primary_key=True),
-    Column("session_id", Text, primary_key=True),
+    Column("session_id", Text, primary_key=True, index=True),
     Column("person", Text, primary_key=True),
     Column("dollars", Double, nullable=False),
 )
@@ -215,4 +216,76 @@ memories = Table(
     Column("text", Text, nullable=False),
     Column("sources", Text, nullable=False, server_default="[]"),  # the private repositories that it may draw on
     Column("updated_at", Double, nullable=False),
+)
+
+deleted_memories = Table(
+    "deleted_memories",
+    metadata,
+    Column("repository", Text, primary_key=True),
+    Column("path", Text, primary_key=True),
+    Column("deleted_at", Double, primary_key=True),
+    Column("text", Text, nullable=False),
+    Column("sources", Text, nullable=False),
+)
+
+# This and the next three are derived from states and charges. summaries.py writes them.
+summaries = Table(
+    "summaries",
+    metadata,
+    Column("session_id", Text, primary_key=True),
+    Column("audience", Text, nullable=False),
+    Column("active_at", Double, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("outcome", Text, nullable=False),
+    Column("waits", Text, nullable=False),  # their names
+    Column("words", Text, nullable=False),  # to search in
+    Index("summaries_by_activity", "active_at", "session_id"),
+)
+
+audiences = Table(
+    "audiences",
+    metadata,
+    Column("audience", Text, primary_key=True),
+    Column("name", Text, nullable=False),  # of the repository
+    Column("named_at", Double, nullable=False),
+)
+
+waits = Table(
+    "waits",
+    metadata,
+    Column("session_id", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("since", Double, nullable=False, index=True),
+)
+
+tallies = Table(
+    "tallies",
+    metadata,
+    Column("measure", Text, primary_key=True),
+    Column("day", Text, primary_key=True),
+    Column("audience", Text, primary_key=True),  # empty: the operator alone
+    Column("label", Text, primary_key=True),
+    Column("amount", Double, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+# Requests to the dashboard and the API that may be sent again.
+request_keys = Table(
+    "request_keys",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("fingerprint", Text, nullable=False, index=True),
+    Column("attempt", Integer),  # the SDK's count of retries; null: the client chose the key
+    Column("asked_at", Double, nullable=False, index=True),
+)
+
+# What a sandbox holds and the remote lacks, for people to read. A restore uses `checkpoints`.
+unpushed = Table(
+    "unpushed",
+    metadata,
+    Column("session_id", Text, primary_key=True),
+    Column("place", Text, primary_key=True),
+    Column("diff", Text, nullable=False),
+    Column("taken_at", Double, nullable=False),
 )

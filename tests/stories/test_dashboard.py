@@ -16,28 +16,14 @@ from bot.web.pages.render import fragment
 from cowhand import events as e
 from cowhand.config.grant import Repository
 from cowhand.store import schema
-from cowhand.store.log import append, create_session
 from cowhand.testing.model import say
 from cowhand.testing.people import until
 from tests.deployments import InProcess
-from tests.visitors import allow_sign_in, field, visiting
+from tests.visitors import allow_sign_in, copy_of, field, visiting
 from tests.world import FIX, MAIN_JOB, OPEN, commit
 
 OPEN_TO_ALL = ("/webhook", "/healthz", "/static/", "/auth/")
 MARKUP = '<img src=x onerror="alert(1)"><script>alert(2)</script></textarea></pre></title><b id=x>'
-
-
-async def copy_of(world, session, session_id, repositories=None, events=(), **origin):
-    """Another session, which no worker takes."""
-    grant = session.state.grant.model_copy(update={"repositories": repositories or session.state.grant.repositories})
-    configured = e.SessionConfigured(grant=grant, config=session.state.config)
-    created = session.state.origin.model_copy(update={"thread": None} | origin)
-
-    def write(connection):
-        create_session(connection, session_id, created, configured, pool="nobody")
-        return events and append(connection, session_id, events)
-
-    await world.log.database.write(write)
 
 
 def tags(html):
@@ -106,6 +92,7 @@ async def test_the_operators_link_works_once_and_the_database_is_no_way_in(start
 
         copied = {"Cookie": f"{cookie.key}={cookie.value}"}
         assert (await stranger.get("/", headers=copied))[0] == 200
+        await operator.page(await operator_link(world.log.database, "", world.settings()))  # in a second tab
         await operator.post("/sign-out")
         assert (await stranger.get("/", headers=copied))[0] == 401
         assert (await stranger.get("/v1/sessions"))[0] == 404  # no key, no API
@@ -127,15 +114,17 @@ async def test_a_writer_sees_only_their_own_repositories_and_only_while_they_may
     async with visiting(world) as dana, visiting(world, "outsider") as reader, visiting(world, "operator") as operator:
         assert (await dana.get("/auth/callback?code=1&state=2"))[0] == 401
         assert (await dana.sign_in(world, "nobody")).status == 401
+        tabs = [(await dana.http.get(f"{dana.url}/auth/github")).url for _ in range(2)]
+        assert [(await dana.http.post(tab, data={"login": "dana"})).status for tab in tabs] == [200, 200]
         assert (await dana.sign_in(world, "dana", then=f"/{world.github.url[6:]}")).url.port == world.cowhand.port
         assert (await dana.sign_in(world, "dana", then=f"/sessions/{ours.id}")).url.path == f"/sessions/{ours.id}"
         assert (await operator.post("/memory", repository=their_key, path="a.md", text="Merger"))[0] == 303
 
-        for path in ("/", "/spend", "/memory"):
+        for path in ("/", "/sessions", "/spend", "/results", "/repositories", "/memory"):
             html = await dana.page(path)
             assert "acme/widgets" in html and not re.search("acme/secret|Merger|Plain", html)
             assert "acme/" not in await reader.page(path)
-        everything = await operator.page("/")
+        everything = await operator.page("/sessions")
         assert all(title in everything for title in ("Widgets work", "Merger plans", "Plain work"))
         assert "Widgets" not in await operator.page(f"/sessions?repository={their_key}&status=idle&outcome=answered")
         for visitor, hidden in (
@@ -158,7 +147,7 @@ async def test_a_writer_sees_only_their_own_repositories_and_only_while_they_may
         status, html = await dana.post("/memory", repository=our_key, path="<", text="Not lost")
         assert status == 400 and "Not lost" in html
         await dana.post("/memory", repository=our_key, path="b.md", delete="1")
-        assert "b.md" not in await dana.page("/memory")
+        assert ">Run\nmake<" not in await dana.page("/memory")
 
         world.github.add_team("acme", "core", ["maintainer"])
         await world.restart(allowed_teams=["acme/core"])
@@ -241,7 +230,7 @@ async def test_long_lists_and_logs_are_paged_and_a_capped_session_can_go_on(star
     await asyncio.gather(*(copy_of(world, session, f"copy{number}") for number in range(60)))
 
     async with visiting(world, "operator") as operator:
-        newest = await operator.page("/")
+        newest = await operator.page("/sessions")
         oldest = await operator.page(re.search(r'href="([^"]+)">Older', newest)[1])
         listed = re.findall(r'href="/sessions/(\w+)"', newest + oldest)
         assert len(listed) == len(set(listed)) == 62 and "Older" not in oldest
@@ -252,7 +241,13 @@ async def test_long_lists_and_logs_are_paged_and_a_capped_session_can_go_on(star
         assert "step 0;" in await operator.page("/sessions/long?before=151")
         async with operator.http.get(f"{operator.url}/sessions/long/stream") as stream:
             await asyncio.wait_for(stream.content.readuntil(b"25 min"), 30)
-        for bad in ("/?before=nan_1", "/?status=%00", "/spend?days=1", "/sessions/long?before=-1"):
+        for bad in (
+            "/sessions?before=nan_1",
+            "/sessions?status=%00",
+            "/?kind=no",
+            "/spend?days=1",
+            "/sessions/long?before=-1",
+        ):
             assert (await operator.get(bad))[0] == 400
 
         assert "at its cap" in await operator.page(f"/sessions/{session.id}")
@@ -271,7 +266,14 @@ async def test_a_sign_in_and_a_stream_work_across_bots(start, cluster):
             assert (await operator.post(f"{here}/send", text="From\0 the other", token=token))[0] == 303
             await asyncio.wait_for(stream.content.readuntil(b"Done."), 60)
         assert "+    return 42" in await operator.page(f"{here}/diff")
-        for path in (f"/?before={time.time()}_a&outcome=open", "/spend", "/memory"):
+        for path in (
+            f"/sessions?before={time.time()}_a&outcome=open&q=wrong",
+            "/",
+            "/results",
+            "/repositories",
+            "/spend",
+            "/memory",
+        ):
             assert "acme/widgets" in await operator.page(path)
         assert "alive" in await operator.page("/workers")
         for path in (f"/v1/sessions?page={time.time()}_a", f"/v1{here}/events?order=desc&page=9"):

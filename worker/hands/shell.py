@@ -23,6 +23,7 @@ from worker.sandbox.provider import SandboxError, SandboxGone
 from worker.session import LeasedSession
 from worker.workspace.branch import replaced_by
 from worker.workspace.images import is_image_name, read_image
+from worker.workspace.progress import showing_output
 from worker.workspace.sandbox import Sandbox
 from worker.workspace.workspace import Workspace
 
@@ -141,7 +142,8 @@ class ShellHand(Hand):
         return workspace
 
     async def _bash(self, call: Bash, sandbox: Sandbox) -> str:
-        return self._report(await sandbox.run(call.command, call_id=current_call.get().id, timeout=call.timeout))
+        async with showing_output(sandbox, current_call.get().id):
+            return self._report(await sandbox.run(call.command, call_id=current_call.get().id, timeout=call.timeout))
 
     async def _edit(self, call: Editor, sandbox: Sandbox) -> str:
         arguments = call.model_dump(exclude_none=True, exclude={"hand"})

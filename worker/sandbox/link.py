@@ -115,6 +115,13 @@ class Link:
             **{name: self._field(reply, name, bool) for name in flags},
         )
 
+    async def peek(self, call_id: str, size: int) -> str:
+        """The last bytes that a running command has printed."""
+        if self._version < 4:
+            return ""
+        _, output = await self._call("peek", {"call_id": call_id, "size": size}, ANSWER_SECONDS, limit=size)
+        return output.decode(errors="replace")
+
     async def edit(self, input: dict[str, Any], *, call_id: str, cwd: str) -> EditResult:
         """Carry out one call of the text editor tool, at most once per call id."""
         request = {"call_id": call_id, "arguments": input, "cwd": cwd}

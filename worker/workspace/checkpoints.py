@@ -18,6 +18,7 @@ from cowhand.tools import DEFAULT_HAND, Bash, Editor
 from worker.sandbox.checkpoint import Checkpoint, CheckpointTooLarge, Report, capture, restore
 from worker.sandbox.provider import SandboxError, SandboxGone
 from worker.session import LeasedSession
+from worker.workspace.progress import show_unpushed
 from worker.workspace.sandbox import Sandbox, directory_of
 
 HISTORY_FACTOR = 2  # older checkpoints, which `cowhand fork` uses, may take this many times the size limit
@@ -240,6 +241,7 @@ class Checkpoints:
         if taken:
             await self._store(place, position, taken, layer)
             self._outcomes[repository.name] = Outcome(taken.report)
+            await show_unpushed(sandbox, repository, place.name, taken.report.has_changes)
         elif last and not last.too_large:
             await self.session.write(lambda connection: place.extend(connection, position))
 

@@ -8,7 +8,7 @@ from cowhand import events as e
 from cowhand.errors import ToolError
 from cowhand.session.timeline import describe
 from cowhand.telemetry import SECONDS, record_error
-from cowhand.tools import Editor
+from cowhand.tools import DEFAULT_HAND, Editor
 from worker.prompts import prompt
 from worker.sandbox.fleet import Fleet
 from worker.sandbox.provider import SandboxError, SandboxGone
@@ -16,6 +16,7 @@ from worker.session import LeasedSession
 from worker.workspace.boot import get_ready
 from worker.workspace.branch import Branch
 from worker.workspace.checkpoints import Checkpoints, may_change_files
+from worker.workspace.progress import show_environment
 from worker.workspace.recipe import plan_for
 from worker.workspace.repair import boot_repaired
 from worker.workspace.sandbox import Sandbox, how_to_allow
@@ -184,6 +185,8 @@ class Workspace:
                 restored=restored,
             )
         )
+        if self.name == DEFAULT_HAND and not session.state.origin.ancestors:
+            await show_environment(booted)
         missing = await self._tell_of_boot(call, restored, booted.notes, had_one)
         # Unless the model was told of the loss, it made this call believing that those steps had happened.
         if missing and session.state.latest.get(e.SandboxLost.type, 0) > call.position:

@@ -11,9 +11,10 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from bot.forge.errors import Refused, Unavailable
 from bot.forge.protocol import Forge
-from bot.intake.guards import Guards
 from bot.intake.steering import EXPLANATIONS, Sender, Steering
 from bot.reading.files import EmptyRepository
+from bot.web.idempotency import KeyReused, name_request
+from bot.web.starting import Starter
 from cowhand.config.repository import ConfigError
 from cowhand.config.settings import Settings
 from cowhand.errors import Misconfigured
@@ -21,7 +22,7 @@ from cowhand.store.log import Log, NoSuchSession
 from cowhand.store.submitting import Outcome
 from cowhand.telemetry import record_error
 
-SENDER = Sender("the API", "api")  # no account can have that name
+SENDER = "the API"  # no account can have that name
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,12 @@ class Api:
     settings: Settings
     forge: Forge
     log: Log
-    guards: Guards
     steering: Steering
+    starter: Starter
+
+    async def sender(self, request: web.Request) -> Sender:
+        key = await name_request(self.log.database, request, SENDER, await request.read())
+        return Sender(SENDER, "api", request_key=key)
 
 
 Endpoint = Callable[[Api, web.Request], Awaitable[web.StreamResponse]]
@@ -41,6 +46,7 @@ ERROR_TYPES = {
     403: "permission_error",
     404: "not_found_error",
     413: "request_too_large",
+    422: "invalid_request_error",
     503: "api_error",
 }
 
@@ -88,6 +94,8 @@ def guard(api: Api, endpoint: Endpoint) -> Handler:
             return await endpoint(api, request)
         except Rejected as error:
             status, message = error.status, str(error)
+        except KeyReused as error:
+            status, message = 422, str(error)
         except ValidationError as error:
             status, message = 400, _explain(error)
         except NoSuchSession as error:

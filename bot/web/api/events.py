@@ -5,24 +5,39 @@ from collections.abc import Iterator
 from aiohttp import web
 from sqlalchemy import Connection, select
 
-from bot.web.api.door import SENDER, Api, Routes, require_admitted
+from bot.web.api.door import Api, Routes, require_admitted
 from bot.web.api.incoming import ListEvents, Send, StreamEvents
 from bot.web.api.outgoing import logged_types, show_event
 from bot.web.sse import Stream, serve_stream
 from cowhand import events as e
-from cowhand.store.log import read_events
+from cowhand.store.log import position_of_key, read_events
 from cowhand.store.schema import events
 
+ACTS = (e.UserMessage, e.UserInterrupt, e.StopNoted)
 AT_ONCE = 50
 LARGEST_PAGE = 8 * 2**20  # characters; one result can hold megabytes
 
 
 async def send(api: Api, request: web.Request) -> web.Response:
+    sender = await api.sender(request)
     session = await api.log.get_session(request.match_info["session"])
     acts = [each.as_act() for each in Send.model_validate_json(await request.read()).events]
-    outcome = await api.steering.tell(session, SENDER, acts)
+    outcome = await api.steering.tell(session, sender, acts)
     require_admitted(outcome)
-    return web.json_response({"data": list(filter(None, map(show_event, outcome.events)))})
+    logged = outcome.events
+    if not logged and (key := sender.request_key):
+        logged = await api.log.database.read(lambda c: _logged_before(c, session.id, key, len(acts)))
+    return web.json_response({"data": list(filter(None, map(show_event, logged)))})
+
+
+def _logged_before(connection: Connection, session_id: str, key: str, count: int) -> list[e.Event]:
+    """What an earlier try of this request logged: an event for each act, the last of which has the key."""
+    last = position_of_key(connection, session_id, key) or 0
+    query = select(events.c.position).where(events.c.session_id == session_id, events.c.position <= last)
+    query = query.where(events.c.type.in_([each.type for each in ACTS])).order_by(events.c.position.desc())
+    first = min(connection.scalars(query.limit(count)), default=1)
+    found = read_events(connection, session_id, first, last + 1, ACTS)
+    return [event for event in found if event.at == found[-1].at]  # several interrupts are logged as one
 
 
 def _matching(connection: Connection, session_id: str, asked: ListEvents) -> Iterator[e.Json]:

@@ -1,6 +1,5 @@
 """Create, get and list sessions."""
 
-import asyncio
 import re
 from importlib.metadata import entry_points
 
@@ -9,17 +8,14 @@ from sqlalchemy import select, tuple_
 
 from bot.forge.model import RepositoryInfo
 from bot.forge.protocol import Repo
-from bot.reading.files import read_repository_files
-from bot.web.api.door import SENDER, Api, Rejected, Routes, require_admitted
+from bot.web.api.door import Api, Rejected, Routes, require_admitted
 from bot.web.api.incoming import Create, ListSessions, Resource
 from bot.web.api.outgoing import STATUSES, mount_path, show_session
-from cowhand import events as e
-from cowhand.config.grant import Grant, branch_name, serves
+from bot.web.starting import Task
+from cowhand.config.grant import serves
 from cowhand.session.opinions import REVIEW_HARNESS
-from cowhand.session.timeline import one_line
-from cowhand.store.log import Session, new_session_id
+from cowhand.store.log import Session
 from cowhand.store.schema import sessions
-from cowhand.store.submitting import Opening
 
 s = sessions.c
 
@@ -62,31 +58,26 @@ def _check(wanted: Create, most: float) -> float | None:
 
 
 async def create(api: Api, request: web.Request) -> web.Response:
+    sender = await api.sender(request)
     wanted = Create.model_validate_json(await request.read())
     budget = _check(wanted, api.settings.max_budget)
     repo = await _find_repo(api, wanted.resources[0].url)
     if not serves(name := await repo.name(), api.settings):
         raise Rejected(403, f"COWHAND_ALLOWED_OWNERS or COWHAND_ALLOWED_REPOSITORIES leaves {name} out.")
-    found, files, author = await asyncio.gather(
-        repo.describe(), read_repository_files(repo, api.settings), repo.author()
-    )
-    session_id = new_session_id()
-    title = wanted.title.strip() or "".join(one_line(each.words, 80) for each in wanted.initial_events[:1])
-    grant = Grant(
-        repositories=[found.granted(api.forge.url, repo.id.installation)],
-        branch=branch_name(files.config.branch_prefix, session_id[:6], title),
+    found = await repo.describe()
+    task = Task(
+        messages=[each.as_say() for each in wanted.initial_events],
+        title=wanted.title.strip(),
+        harness=wanted.agent.id,
         base=await _base(repo, found, wanted.resources[0]),
+        budget=budget,
+        environment=wanted.environment_id,
+        metadata=wanted.metadata,
     )
-    created = e.SessionCreated(
-        title=title, author=author, harness=wanted.agent.id, metadata=wanted.metadata, environment=wanted.environment_id
-    )
-    may_read = await api.guards.readable_note_sources(repo, SENDER.user)
-    opening = Opening(created, files.configure(grant, budget, may_read), id=session_id)
-    access = await api.guards.access(None, found, SENDER.user, [repo])
-    require_admitted(
-        await api.steering.start(opening, SENDER, access, [each.as_say() for each in wanted.initial_events])
-    )
-    return web.json_response(show_session(await api.log.get_session(session_id), api.settings))
+    outcome = await api.starter.start(repo, found, sender, task)
+    require_admitted(outcome)
+    assert outcome.session_id
+    return web.json_response(show_session(await api.log.get_session(outcome.session_id), api.settings))
 
 
 async def get(api: Api, request: web.Request) -> web.Response:

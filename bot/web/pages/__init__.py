@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from bot.web.pages import actions, listing, machines, memory, session, spend
+from bot.web.pages import actions, diff, inbox, listing, machines, memory, reports, repositories, session
 from bot.web.pages.render import static_routes
 from bot.web.pages.signin import SignIn, operator_link
 from bot.web.pages.visit import Door, Site
@@ -13,6 +13,7 @@ __all__ = ["operator_link", "page_routes"]
 def page_routes(site: Site) -> list[web.RouteDef]:
     sign_in = SignIn(site.settings, site.forge, site.log.database)
     door = Door(site, sign_in)
-    pages = [route for module in (listing, session, actions, spend, memory, machines) for route in module.ROUTES]
+    modules = (inbox, listing, session, diff, actions, reports, repositories, memory, machines)
+    pages = [route for module in modules for route in module.ROUTES]
     guarded = [web.route(method, path, door.guard(handler)) for method, path, handler in pages]
     return [*static_routes(), *sign_in.routes(), *guarded]

@@ -2,7 +2,8 @@
 
 from aiohttp import web
 
-from bot.intake.steering import EXPLANATIONS, LONGEST_MESSAGE, Interrupt, Say, Sender, clean
+from bot.intake.steering import EXPLANATIONS, LONGEST_MESSAGE, Interrupt, Say, clean
+from bot.prompts import prompt
 from bot.text.amounts import parse_dollars
 from bot.web.pages.render import Problem, redirect
 from bot.web.pages.visit import Routes, Visit
@@ -11,26 +12,34 @@ from cowhand.store.submitting import Outcome
 STATUSES = {"not_allowed": 403, "not_served": 403, "would_leak": 400, "budget_too_high": 400, "budget_spent": 400}
 
 
-def _sender(visit: Visit) -> Sender:
-    return Sender(visit.viewer.name, "dashboard", visit.viewer.login)
-
-
-def _done(visit: Visit, outcome: Outcome) -> web.Response:
-    if outcome.refusal:
+def done(visit: Visit, outcome: Outcome) -> web.Response:
+    """A stop that had nothing to interrupt has done all that was asked of it."""
+    if outcome.refusal and outcome.refusal != "not_running":
         raise Problem(STATUSES.get(outcome.refusal, 409), EXPLANATIONS[outcome.refusal])
-    is_script = visit.request.headers.get("Accept") == "text/plain"
-    return web.Response(status=204) if is_script else redirect(f"/sessions/{outcome.session_id}#end")
+    location = "/" if visit.form.get("from") == "inbox" else f"/sessions/{outcome.session_id}#end"
+    answer = redirect(location)
+    if visit.request.headers.get("Accept") == "text/plain":  # the page's script, which decides whether to go there
+        answer.set_status(204)
+    return answer
 
 
-async def _tell(visit: Visit, act: Say | Interrupt) -> web.Response:
-    return _done(visit, await visit.site.steering.tell(await visit.session(), _sender(visit), [act]))
-
-
-async def send(visit: Visit) -> web.Response:
+def typed_words(visit: Visit) -> str:
     words = clean(visit.form.get("text", ""))
     if not 0 < len(words) <= LONGEST_MESSAGE:
         raise Problem(400, f"A message has from 1 to {LONGEST_MESSAGE:,} characters.")
-    return await _tell(visit, Say(words))
+    return words
+
+
+async def _tell(visit: Visit, act: Say | Interrupt) -> web.Response:
+    return done(visit, await visit.site.steering.tell(await visit.session(), await visit.sender(), [act]))
+
+
+async def send(visit: Visit) -> web.Response:
+    return await _tell(visit, Say(typed_words(visit)))
+
+
+async def retry(visit: Visit) -> web.Response:
+    return await _tell(visit, Say(prompt("standing", kind="retry"), gives_instructions=False))
 
 
 async def set_budget(visit: Visit) -> web.Response:
@@ -45,7 +54,7 @@ async def stop(visit: Visit) -> web.Response:
 
 async def approve(visit: Visit) -> web.Response:
     session, shown = await visit.session(), visit.form.get("shown", "")
-    return _done(visit, await visit.site.steering.approve(session, _sender(visit), shown))
+    return done(visit, await visit.site.steering.approve(session, await visit.sender(), shown))
 
 
 async def sign_out(visit: Visit) -> web.Response:
@@ -54,6 +63,7 @@ async def sign_out(visit: Visit) -> web.Response:
 
 ROUTES: Routes = [
     ("POST", "/sessions/{session:\\w+}/send", send),
+    ("POST", "/sessions/{session:\\w+}/retry", retry),
     ("POST", "/sessions/{session:\\w+}/budget", set_budget),
     ("POST", "/sessions/{session:\\w+}/stop", stop),
     ("POST", "/sessions/{session:\\w+}/approve", approve),

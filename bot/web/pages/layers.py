@@ -1,4 +1,4 @@
-"""Where a session's time went: a fold over its log, which goes on from where it last stopped."""
+"""Where a session's time went, and what it is doing: a fold over its log, which goes on from where it last stopped."""
 
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -7,6 +7,7 @@ from cachetools import LRUCache
 from sqlalchemy import Connection
 
 from cowhand import events as e
+from cowhand.session.timeline import call_text, one_line
 from cowhand.store.database import Database
 from cowhand.store.log import Session, read_events
 from cowhand.tools import Ask, Bash, Delegate, Editor, Memory, Recall
@@ -19,12 +20,23 @@ TOOL_LAYERS = {
 }
 
 
+@dataclass(frozen=True)
+class Call:
+    name: str
+    text: str
+    at: float
+
+
 @dataclass
 class Tally:
     position: int = 0
     seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(LAYERS, 0.0))
     last_reply: str = ""
-    calls: dict[str, str] = field(default_factory=dict)  # the layer of each that is under way
+    calls: dict[str, Call] = field(default_factory=dict)  # those under way
+    last_step_at: float = 0
+    is_proving: bool = False
+    checklist: e.Checklist | None = None
+    proof: e.Proved | None = None
     starting: float = 0  # a sandbox starts inside a call, whose time includes it
     is_idle: bool = True
     queued_at: float | None = None
@@ -38,6 +50,7 @@ class Tally:
                 self.is_idle, self.queued_at = False, None
             case e.StatusIdle():
                 self.is_idle, self.starting = True, 0
+                self.calls = {}
             case e.Charge():
                 self.seconds["model"] += event.seconds
                 self.last_reply = event.text if isinstance(event, e.AgentMessage) else self.last_reply
@@ -45,10 +58,25 @@ class Tally:
                 self.seconds["sandbox start"] += event.seconds
                 self.starting += event.seconds
             case e.ToolUse():
-                self.calls[event.id] = TOOL_LAYERS.get(event.name, "gateway")
+                self.calls[event.id] = Call(event.name, one_line(call_text(event)), event.at)
             case e.ToolResult():
-                self.seconds[self.calls.pop(event.tool_use_id, "harness")] += max(0, event.seconds - self.starting)
+                call = self.calls.pop(event.tool_use_id, None)
+                layer = TOOL_LAYERS.get(call.name, "gateway") if call else "harness"
+                self.seconds[layer] += max(0, event.seconds - self.starting)
                 self.starting = 0
+        self._note_progress(event)
+
+    def _note_progress(self, event: e.Event) -> None:
+        match event:
+            case e.UserMessage(gives_instructions=True):
+                self.checklist = None
+            case e.Checklist():
+                self.checklist = event
+            case e.Proved():
+                self.proof = event
+        if isinstance(event, e.StatusRunning | e.AgentMessage | e.ToolResult | e.ProofStarted | e.Proved):
+            self.last_step_at = event.at
+            self.is_proving = isinstance(event, e.ProofStarted)
 
 
 _tallies: LRUCache[tuple[str, float], Tally] = LRUCache(500)

@@ -1,21 +1,33 @@
-"""The list of sessions."""
+"""Search and filters over all sessions."""
 
 import math
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from aiohttp import web
-from sqlalchemy import select, tuple_
+from sqlalchemy import ColumnElement, Connection, func, select, tuple_
 
 from bot.web.pages.render import Problem
+from bot.web.pages.view import View
 from bot.web.pages.visit import Routes, Visit
+from cowhand.clock import start_of
+from cowhand.session.results import searchable
 from cowhand.store.log import Session
-from cowhand.store.schema import sessions
+from cowhand.store.schema import sessions, summaries
 
-s = sessions.c
+s = summaries.c
 PAGE = 50
+LONGEST_SEARCH = 200
+NEEDS_A_PERSON = "needs a person"
 CHOICES = {
-    "status": ["running", "queued", "rescheduling", "idle"],
+    "status": [NEEDS_A_PERSON, "running", "queued", "rescheduling", "idle"],
     "outcome": ["working", "open", "merged", "closed", "pushed", "reviewed", "answered", "unfinished"],
 }
+
+
+class Listed(NamedTuple):
+    session: Session
+    active_at: float
 
 
 def _cursor(text: str) -> tuple[float, str]:
@@ -28,25 +40,58 @@ def _cursor(text: str) -> tuple[float, str]:
     raise Problem(400, "That is not a place in the list.")
 
 
-async def list_sessions(visit: Visit) -> web.Response:
-    asked, repositories = visit.request.query, await visit.repositories()
-    chosen = {name: asked.get(name, "") for name in ("repository", *CHOICES)}
-    newest_first = s.created_at.desc(), s.id.desc()
-    ids = select(s.id).where(visit.within(s.repository, repositories)).order_by(*newest_first).limit(PAGE + 1)
-    for name, value in chosen.items():
-        if value and value not in CHOICES.get(name, repositories):
+def _day(text: str) -> float:
+    try:
+        return start_of(text)
+    except ValueError:
+        raise Problem(400, "A date looks like 2027-01-31.") from None
+
+
+def _conditions(chosen: dict[str, str]) -> Iterator[ColumnElement[bool]]:
+    for name, options in CHOICES.items():
+        if chosen[name] and chosen[name] not in options:
             raise Problem(400, f"There is no such {name}.")
-        ids = ids.where(s[name] == value) if value else ids
+        if chosen[name]:
+            yield s.waits != "" if chosen[name] == NEEDS_A_PERSON else s[name] == chosen[name]
+    if chosen["since"]:
+        yield s.active_at >= _day(chosen["since"])
+    if chosen["until"]:
+        yield s.active_at < _day(chosen["until"]) + 86400
+    if len(chosen["q"]) > LONGEST_SEARCH:
+        raise Problem(400, f"A search has at most {LONGEST_SEARCH} characters.")
+    for word in searchable(chosen["q"]).split():
+        yield s.words.contains(word, autoescape=True)
+
+
+def latest_sessions(connection: Connection, view: View, most: int, *matching: ColumnElement[bool]) -> list[Listed]:
+    query = select(s.session_id, s.active_at).where(view.covers(s.audience), *matching)
+    rows = connection.execute(query.order_by(s.active_at.desc(), s.session_id.desc()).limit(most)).all()
+    found = read_sessions(connection, view, [row.session_id for row in rows])
+    return [Listed(found[row.session_id], row.active_at) for row in rows if row.session_id in found]
+
+
+def read_sessions(connection: Connection, view: View, ids: list[str]) -> dict[str, Session]:
+    found = map(Session.from_row, connection.execute(select(sessions).where(sessions.c.id.in_(ids))))
+    return {session.id: session for session in found if view.shows(session)}
+
+
+async def list_sessions(visit: Visit) -> web.Response:
+    asked, view = visit.request.query, await visit.view()
+    chosen = {name: asked.get(name, "").strip() for name in ("q", "repository", "since", "until", *CHOICES)}
+    matching = list(_conditions(chosen))
+    counting = select(func.count()).select_from(summaries).where(view.covers(s.audience), *matching)
     if before := asked.get("before"):
-        ids = ids.where(tuple_(s.created_at, s.id) < _cursor(before))
-    query = select(sessions).where(s.id.in_(ids.correlate(None))).order_by(*newest_first)
-    found = await visit.site.log.database.read(lambda c: list(map(Session.from_row, c.execute(query))))
+        matching.append(tuple_(s.active_at, s.session_id) < _cursor(before))
+
+    def read(connection: Connection) -> tuple[int, list[Listed]]:
+        count = connection.scalar(counting) or 0
+        return count, latest_sessions(connection, view, min(count, PAGE + 1), *matching)
+
+    count, found = await visit.site.log.database.read(read)
     last = found[PAGE - 1] if found[PAGE:] else None
-    older = last and visit.request.rel_url.update_query(before=f"{last.created_at!r}_{last.id}")
-    shown = [each for each in found[:PAGE] if await visit.may_open(each)]
-    return visit.page(
-        "sessions", sessions=shown, older=older, repositories=repositories, choices=CHOICES, chosen=chosen
-    )
+    older = last and visit.request.rel_url.update_query(before=f"{last.active_at!r}_{last.session.id}")
+    shown = [each.session for each in found[:PAGE]]
+    return visit.page("sessions", count=count, sessions=shown, older=older, view=view, choices=CHOICES, chosen=chosen)
 
 
-ROUTES: Routes = [("GET", "/", list_sessions), ("GET", "/sessions", list_sessions)]
+ROUTES: Routes = [("GET", "/sessions", list_sessions)]

@@ -1,7 +1,8 @@
-"""Templates, the two static files, and the headers that every page has. None of it needs a bot."""
+"""Templates, the static files, and the headers that every page has. None of it needs a bot."""
 
 import hashlib
 import json
+import secrets
 import time
 from importlib.resources import files
 from typing import Any
@@ -11,9 +12,14 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
+from bot.text.diffs import split_by_file
+from bot.web.pages.colours import in_colour
+from cowhand import events as e
+from cowhand.session.proof import proof_lines
 from cowhand.session.timeline import call_text, gist, one_line, printable
 
-STATIC = {"style.css": "text/css", "live.js": "text/javascript"}
+LONGEST_DIFF = 300_000
+STATIC = {"style.css": "text/css", "forms.js": "text/javascript", "live.js": "text/javascript"}
 _CONTENT = {name: (files("bot.web.pages") / "static" / name).read_bytes() for name in STATIC}
 _VERSION = hashlib.sha256(b"".join(_CONTENT.values())).hexdigest()[:10]
 _MARKDOWN = MarkdownIt("commonmark", {"html": False, "breaks": True}).enable("table").disable("image")
@@ -29,7 +35,7 @@ class Problem(Exception):
 
 def headers(form_action: str = "") -> dict[str, str]:
     policy = (
-        "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; img-src data:; "
+        "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; img-src 'self' data:; "
         f"base-uri 'none'; frame-ancestors 'none'; form-action 'self' {form_action}"
     )
     return {
@@ -54,15 +60,27 @@ def dollars(amount: float) -> str:
 
 
 def diff_lines(diff: str) -> list[tuple[str, str]]:
-    """Each line with its kind. Only inside a hunk does a sign mean a change."""
+    """Each line with its kind. Only inside a hunk does a sign mean a change, and a line ending can be one."""
     lines, in_hunk = [], False
-    for line in printable(diff).split("\n"):
+    for line in printable(diff.replace("\r", "␍")).removesuffix("\n").split("\n"):
         if line.startswith(("diff --git ", "@@")):
             in_hunk = line.startswith("@@")
             lines.append(("hunk" if in_hunk else "file", line))
         else:
             lines.append(({"+": "added", "-": "removed"}.get(line[:1], "") if in_hunk else "about", line))
     return lines
+
+
+def proof_in_html(proof: e.Proved) -> list[Markup]:
+    """Names and causes come from a sandbox, so nothing in them counts as Markdown."""
+
+    def plain(text: str) -> str:
+        return "".join(each if each.isalnum() else f"&#{ord(each)};" for each in one_line(text, 500))
+
+    def code(name: str) -> str:
+        return f"`{one_line(name, 200).replace('`', 'ˋ')}`"
+
+    return [Markup(_MARKDOWN.renderInline(line)) for line in proof_lines(proof, code, plain)]
 
 
 templates = Environment(
@@ -73,13 +91,16 @@ templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-templates.globals.update(version=_VERSION, visit=None)
+templates.globals.update(
+    version=_VERSION, visit=None, longest_diff=LONGEST_DIFF, now=time.time, new_key=secrets.token_hex
+)
 templates.filters.update(
     ago=lambda at: "just now" if time.time() - at < 10 else f"{duration(time.time() - at)} ago",
     utc=lambda at, form="%Y-%m-%d %H:%M:%S UTC": time.strftime(form, time.gmtime(at)),
     as_json=lambda value: printable(json.dumps(value, indent=2, ensure_ascii=False)),
     markdown=lambda text: Markup(_MARKDOWN.render(printable(text))),
-    **{each.__name__: each for each in (duration, dollars, diff_lines, call_text, gist, one_line, printable)},
+    **{each.__name__: each for each in (duration, dollars, diff_lines, split_by_file, in_colour, proof_in_html)},
+    **{each.__name__: each for each in (call_text, gist, one_line, printable)},
 )
 
 

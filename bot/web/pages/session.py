@@ -1,71 +1,82 @@
-"""One session: its timeline, the stream that keeps that live, and its diff."""
+"""One session: its timeline, and the stream that keeps that live."""
 
 import asyncio
+import base64
 from functools import partial
 from typing import Any
 
 from aiohttp import web
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select
 
-from bot.forge.errors import Refused, Unavailable
-from bot.forge.git import PLAIN_DIFF, GitError
 from bot.web.pages.layers import tally
+from bot.web.pages.needs import read_needs
 from bot.web.pages.render import Problem, fragment, headers
-from bot.web.pages.timeline import LONGEST_MESSAGE, PAGE, read_rows
+from bot.web.pages.timeline import LONGEST_MESSAGE, PAGE, Timeline, images_of, read_page
 from bot.web.pages.visit import Routes, Visit
 from bot.web.sse import Stream, serve_stream
-from cowhand.config.grant import Repository
+from cowhand import events as e
+from cowhand.session.privacy import audience_of
 from cowhand.session.timeline import full_text, printable
-from cowhand.session.waits import has_something_to_stop, to_approve
-from cowhand.store.log import NoSuchSession, Session, held_pushes
+from cowhand.session.waits import has_something_to_stop
+from cowhand.store.log import NoSuchSession, Session
 from cowhand.store.money import spent_by
-from cowhand.store.schema import sessions
+from cowhand.store.schema import sessions, unpushed
 
 TICK_SECONDS = 0.3
-LONGEST_DIFF = 300_000
 MOST_CHILDREN = 100
 MOST_TO_TALLY = 2000  # while a page waits; the stream does the rest
-PARTS = ("heading", "facts", "decision", "controls")
+IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # none of which can hold a script
+PARTS = ("heading", "facts", "doing", "decision", "controls")
 
 
-async def _standing(visit: Visit, session: Session, most_to_tally: int | None = MOST_TO_TALLY) -> dict[str, Any]:
+async def standing_of(visit: Visit, session: Session, most_to_tally: int | None = MOST_TO_TALLY) -> dict[str, Any]:
     """What surrounds the timeline."""
-    state = session.state
 
     def read(connection: Connection) -> dict[str, Any]:
         children = select(sessions).where(sessions.c.parent == session.id).order_by(sessions.c.created_at)
         return {
             "children": list(map(Session.from_row, connection.execute(children.limit(MOST_CHILDREN)))),
             "spent": spent_by(connection, session.id),
-            "held": held_pushes(connection, session),
+            "needs": read_needs(connection, session),
         }
 
-    return await visit.site.log.database.read(read) | {
+    values = await visit.site.log.database.read(read)
+    values["children"] = [child for child in values["children"] if await visit.is_among(audience_of(child.state))]
+    return values | {
         "session": session,
-        "state": state,
+        "state": session.state,
         "tally": await tally(visit.site.log.database, session, most_to_tally),
-        "awaiting": to_approve(state),
-        "can_stop": has_something_to_stop(state),
-        "longest_diff": LONGEST_DIFF,
+        "can_stop": has_something_to_stop(session.state),
+        **await _unlogged(visit, session),
     }
+
+
+async def _unlogged(visit: Visit, session: Session) -> dict[str, Any]:
+    """What changes with no event."""
+    places = select(func.count()).where(unpushed.c.session_id == session.id).scalar_subquery()
+    query = select(sessions.c.draft, sessions.c.output, places).where(sessions.c.id == session.id)
+    row = await visit.site.log.database.read(lambda connection: connection.execute(query).first())
+    draft, output, has_unpushed = row or ("", "", False)
+    return {"draft": draft or "", "output": output or "", "has_unpushed": has_unpushed}
 
 
 async def show_timeline(visit: Visit) -> web.Response:
     session = await visit.session()
-    stop = min(visit.number("before") or session.position + 1, session.position + 1)
+    end = session.position + 1
+    stop = min(visit.number("before") or end, end)
     start = max(1, stop - PAGE)
-    rows, resume = await visit.site.log.database.read(lambda c: read_rows(c, session.id, start, stop))
-    values = await _standing(visit, session) | {"rows": rows, "start": start, "stop": stop, "resume": resume}
+    rows, resume = await visit.site.log.database.read(lambda c: read_page(c, session.id, start, stop, end))
+    values = await standing_of(visit, session) | {"rows": rows, "start": start, "stop": stop, "resume": resume}
     return await asyncio.to_thread(visit.page, "session", **values, page_size=PAGE)
 
 
 async def stream_timeline(visit: Visit) -> web.StreamResponse:
     first, database = await visit.session(), visit.site.log.database
     resumed = visit.number("Last-Event-ID", visit.request.headers) or visit.number("from") or first.position + 1
-    drafting = select(sessions.c.draft).where(sessions.c.id == first.id)
 
     async def produce(stream: Stream) -> None:
-        start, seen, last_reply = resumed, 0, ""
+        timeline = Timeline(first.id, resumed)
+        standing: dict[str, Any] = {}
         sent: dict[str, str] = {}
 
         async def update(part: str, html: str) -> None:
@@ -74,20 +85,20 @@ async def stream_timeline(visit: Visit) -> web.StreamResponse:
                 await stream.send("part", {"id": part, "html": html})
 
         while session := await _still_visible(visit):
-            changed = session.position != seen
-            while seen < session.position:
-                stop = min(start + PAGE, session.position + 1)
-                rows, start = await database.read(partial(read_rows, session_id=first.id, start=start, stop=stop))
+            while timeline.next <= session.position:
+                rows = await database.read(partial(timeline.read, stop=min(timeline.next + PAGE, session.position + 1)))
                 html = await asyncio.to_thread(fragment, "rows", rows=rows, session=session)
-                await stream.send("rows", html, start)
-                seen = stop - 1
-            if changed or session.state.children:  # a child's progress is not in this log
-                standing = await _standing(visit, session, None)
-                last_reply = standing["tally"].last_reply
+                await stream.send("rows", html, timeline.resume)
+            unlogged = await _unlogged(visit, session)
+            has_moved = not standing or standing["session"].position != session.position
+            # A child's progress is not in this log.
+            if has_moved or session.state.children or unlogged["has_unpushed"] != standing["has_unpushed"]:
+                standing = await standing_of(visit, session, None)
                 for part in PARTS:
                     await update(part, await asyncio.to_thread(fragment, part, visit=visit, **standing))
-            draft = await database.read(lambda c: c.scalar(drafting)) or ""
-            await update("draft", fragment("draft", draft="" if draft in last_reply else draft[-LONGEST_MESSAGE:]))
+            draft = "" if unlogged["draft"] in standing["tally"].last_reply else unlogged["draft"]
+            await update("draft", fragment("draft", draft=draft[-LONGEST_MESSAGE:]))
+            await update("output", fragment("output", output=unlogged["output"], tally=standing["tally"]))
             await asyncio.sleep(TICK_SECONDS)
         await stream.send("refused", {})
 
@@ -101,41 +112,29 @@ async def _still_visible(visit: Visit) -> Session | None:
         return None
 
 
-async def show_event(visit: Visit) -> web.Response:
-    """Whatever a page had to cut."""
+async def _event(visit: Visit) -> e.Event:
     session, position = await visit.session(), visit.number("position", visit.request.match_info) or 0
     if not (found := await visit.site.log.get_events(session.id, position, position + 1)):
         raise Problem(404, "The log has no such event.")
-    return web.Response(text=printable(full_text(found[0])), headers=headers())
+    return found[0]
 
 
-async def _pushed_diff(visit: Visit, session: Session, repository: Repository, commit: str) -> dict[str, str]:
-    cache, base = visit.site.cache, session.state.base_of(repository)
-    about = {"repository": repository.name, "commit": commit, "base": base, "diff": "", "problem": ""}
-    try:
-        git = cache.git(repository)
-        if not await git.succeeds("cat-file", "-e", "--end-of-options", commit):
-            git = await cache.refresh(repository, commit)
-        span = f"refs/heads/{base}...{commit}"
-        diff = await git.text("diff", *PLAIN_DIFF, "--stat", "--patch", "-M", span, limit=LONGEST_DIFF)
-    except (GitError, Refused, Unavailable) as error:
-        return about | {"problem": str(error)}
-    return about | {"diff": diff}
+async def show_event(visit: Visit) -> web.Response:
+    """Whatever a page had to cut."""
+    return web.Response(text=printable(full_text(await _event(visit))), headers=headers())
 
 
-async def show_diff(visit: Visit) -> web.Response:
-    session = await visit.session()
-    pushed = [
-        await _pushed_diff(visit, session, repository, push.commit)
-        for name, push in session.state.pushes.items()
-        if (repository := session.state.grant.find(name))
-    ]
-    return await asyncio.to_thread(visit.page, "diff", pushed=pushed, **await _standing(visit, session))
+async def show_image(visit: Visit) -> web.Response:
+    images, index = images_of(await _event(visit)), visit.number("index", visit.request.match_info) or 0
+    if index >= len(images) or images[index].media_type not in IMAGE_TYPES:
+        raise Problem(404, "That event has no such image.")
+    image = images[index]
+    return web.Response(body=base64.b64decode(image.data), content_type=image.media_type, headers=headers())
 
 
 ROUTES: Routes = [
     ("GET", "/sessions/{session:\\w+}", show_timeline),
     ("GET", "/sessions/{session:\\w+}/stream", stream_timeline),
-    ("GET", "/sessions/{session:\\w+}/diff", show_diff),
     ("GET", "/sessions/{session:\\w+}/events/{position}", show_event),
+    ("GET", "/sessions/{session:\\w+}/events/{position}/images/{index}", show_image),
 ]

@@ -29,6 +29,10 @@ class Viewer:
     def name(self) -> str:
         return self.login or "the operator"  # which no account can be called
 
+    @property
+    def holder(self) -> str:
+        return hashlib.sha256(self.name.lower().encode()).hexdigest()[:16]
+
 
 async def operator_link(database: Database, base_url: str, settings: Settings | None = None) -> str:
     token = await Tickets(settings or load_settings(), database).issue("link")
@@ -56,7 +60,10 @@ class SignIn:
         return Viewer(**content) if content else None
 
     async def sign_out(self, request: web.Request) -> web.Response:
-        await self._tickets.use_up("sign-in", self._cookie(request, "sign-in"))
+        """Out of every browser and tab, since nobody can tell which of them got which ticket."""
+        if viewer := await self.viewer(request):
+            await self._tickets.revoke_all(viewer.holder)
+        await self._tickets.use_up("sign-in", self._cookie(request, "sign-in"))  # 0.1.0's name no holder
         return self._with_cookie(redirect("/"), "sign-in", "")
 
     def invitation(self, problem: str = "", then: str = "/", status: int = 401) -> web.Response:
@@ -66,22 +73,23 @@ class SignIn:
     async def _by_link(self, request: web.Request) -> web.Response:
         if not await self._tickets.use_up("link", request.query.get("token", "")):
             return self.invitation("That link has been used, or is more than ten minutes old.")
-        return await self._admit(None, "/")
+        return await self.admit(request, None, "/")
 
     async def _to_github(self, request: web.Request) -> web.Response:
         if not self._has_github:
             return self.invitation()
         then = request.query.get("then", "")
-        state, verifier = secrets.token_urlsafe(24), secrets.token_urlsafe(48)
+        state, verifier = secrets.token_hex(24), secrets.token_urlsafe(48)
         challenge = base64.urlsafe_b64encode(hashlib.sha256(verifier.encode()).digest()).rstrip(b"=").decode()
         then = then if OWN_PATH.fullmatch(then) else "/"
         attempt = self._tickets.seal("attempt", state=state, verifier=verifier, then=then)
         onward = redirect(self._forge.sign_in_url(self._callback(request), state, challenge))
-        return self._with_cookie(onward, "attempt", attempt)
+        return self._with_cookie(onward, "attempt", attempt, _tab(state))
 
     async def _from_github(self, request: web.Request) -> web.Response:
-        attempt = self._tickets.unseal("attempt", self._cookie(request, "attempt"))
-        if not attempt or not is_same(request.query.get("state", ""), attempt["state"]):
+        state = request.query.get("state", "")
+        attempt = self._tickets.unseal("attempt", self._cookie(request, "attempt", _tab(state)))
+        if not attempt or not is_same(state, attempt["state"]):
             return self.invitation("That sign-in did not start in this browser, or took too long.")
         if "code" not in request.query:
             return self.invitation("The sign-in was cancelled on GitHub.", attempt["then"])
@@ -91,22 +99,33 @@ class SignIn:
             return self.invitation(str(refusal), attempt["then"])
         except Unavailable:
             return self.invitation("GitHub did not answer. Try again.", attempt["then"], 503)
-        return self._with_cookie(await self._admit(login, attempt["then"]), "attempt", "")
+        return self._with_cookie(await self.admit(request, login, attempt["then"]), "attempt", "", _tab(state))
 
-    async def _admit(self, login: str | None, then: str) -> web.Response:
-        ticket = await self._tickets.issue("sign-in", **asdict(Viewer(login, secrets.token_urlsafe(24))))
+    async def admit(self, request: web.Request, login: str | None, then: str) -> web.Response:
+        """Forms in this browser's other tabs go on working."""
+        viewer = await self.viewer(request)
+        if not viewer or viewer.login != login:
+            viewer = Viewer(login, secrets.token_urlsafe(24))
+        await self._tickets.use_up("sign-in", self._cookie(request, "sign-in"))
+        ticket = await self._tickets.issue("sign-in", viewer.holder, **asdict(viewer))
         return self._with_cookie(redirect(then), "sign-in", ticket)
 
     def _callback(self, request: web.Request) -> str:
         return f"{self._public_url or f'{request.scheme}://{request.host}'}/auth/callback"
 
-    def _cookie_name(self, purpose: Purpose) -> str:
-        return f"{'__Host-' * self._is_secure}cowhand-{purpose}"  # the prefix keeps a sibling domain from setting it
+    def _cookie_name(self, purpose: Purpose, tab: str) -> str:
+        prefix = "__Host-" if self._is_secure else ""  # which keeps a sibling domain from setting it
+        return f"{prefix}cowhand-{purpose}{tab}"
 
-    def _cookie(self, request: web.Request, purpose: Purpose) -> str:
-        return request.cookies.get(self._cookie_name(purpose), "")
+    def _cookie(self, request: web.Request, purpose: Purpose, tab: str = "") -> str:
+        return request.cookies.get(self._cookie_name(purpose, tab), "")
 
-    def _with_cookie(self, response: web.Response, purpose: Purpose, value: str) -> web.Response:
-        name, seconds = self._cookie_name(purpose), SECONDS[purpose] if value else 0
+    def _with_cookie(self, response: web.Response, purpose: Purpose, value: str, tab: str = "") -> web.Response:
+        name, seconds = self._cookie_name(purpose, tab), SECONDS[purpose] if value else 0
         response.set_cookie(name, value, max_age=seconds, httponly=True, samesite="Lax", secure=self._is_secure)
         return response
+
+
+def _tab(state: str) -> str:
+    """Each attempt has a cookie of its own, so that one tab's does not replace another's."""
+    return f"-{state[:8]}"

@@ -62,12 +62,12 @@ class Tickets:
         except InvalidToken:
             return None
 
-    async def issue(self, purpose: Purpose, **content: Any) -> str:
+    async def issue(self, purpose: Purpose, holder: str = "", **content: Any) -> str:
         token, now = self.seal(purpose, **content), int(time.time())
 
         def record(connection: Connection) -> None:
             connection.execute(delete(schema.facts).where(f.name.startswith(PREFIX), f.value < str(now)))
-            facts.put(connection, _name(token), str(now + SECONDS[purpose]))
+            facts.put(connection, _name(token), f"{now + SECONDS[purpose]} {holder}")
 
         await self._database.write(record)
         return token
@@ -84,3 +84,7 @@ class Tickets:
             return False
         removal = delete(schema.facts).where(f.name == _name(token))
         return await self._database.write(lambda c: c.execute(removal).rowcount > 0)
+
+    async def revoke_all(self, holder: str) -> None:
+        theirs = f.name.startswith(PREFIX), f.value.endswith(f" {holder}", autoescape=True)
+        await self._database.write(lambda connection: connection.execute(delete(schema.facts).where(*theirs)))

@@ -1,5 +1,6 @@
-"""A slice of a log, as the rows of a timeline."""
+"""A log as the rows of a timeline. A page and its stream fold the same events in the same way, so they agree."""
 
+import re
 from dataclasses import dataclass
 
 from sqlalchemy import Connection
@@ -7,24 +8,37 @@ from sqlalchemy import Connection
 from cowhand import events as e
 from cowhand.session.timeline import full_text
 from cowhand.store.log import read_events
+from cowhand.tools import Bash
 
 PAGE = 150
 AT_ONCE = 25  # an event can hold megabytes
 LONGEST_OUTPUT = 6_000
 LONGEST_MESSAGE = 20_000
+# What the shell adds to the output of a command that did not succeed. Notes about the sandbox may follow.
+BAD_ENDING = re.compile(r"^\[(exit code \d+[^\]\n]*)\](?:\n\n<sandbox>\n|\Z)", re.MULTILINE)
 
 
 @dataclass
 class Row:
     event: e.Event
     text: str
-    result: "Row | None" = None
     is_cut: bool = False
-    was_left: bool = False  # a call whose turn ended first
+    images: int = 0
+    # Of a call:
+    result: "Row | None" = None
+    failure: str = ""
+    was_left: bool = False  # its turn ended first
+
+
+def images_of(event: e.Event) -> list[e.Image]:
+    if isinstance(event, e.Screenshot):
+        return [event.image]
+    return event.images if isinstance(event, e.UserMessage | e.ToolResult) else []
 
 
 def _row(event: e.Event) -> Row:
     text, longest = full_text(event), LONGEST_OUTPUT
+    images = len(images_of(event))
     match event:
         case e.UserMessage():
             text, longest = event.summary or event.text, LONGEST_MESSAGE
@@ -37,27 +51,66 @@ def _row(event: e.Event) -> Row:
         case e.PushRefused():
             text = event.reason
         case e.ToolResult():
-            event.content = ""
+            event = event.model_copy(update={"content": "", "images": []})
     if len(text) <= longest:
-        return Row(event, text)
+        return Row(event, text, images=images)
     gap = f"\n[… {len(text) - longest:,} characters …]\n"
-    return Row(event, text[: longest // 2] + gap + text[-longest // 2 :], is_cut=True)
+    return Row(event, text[: longest // 2] + gap + text[-longest // 2 :], is_cut=True, images=images)
 
 
-def read_rows(connection: Connection, session_id: str, start: int, stop: int) -> tuple[list[Row], int]:
-    """Each result is folded into its call. Also returns where to read on from: the first call that lacks one."""
-    rows: list[Row] = []
-    waiting: dict[str, Row] = {}
-    for first in range(start, stop, AT_ONCE):
-        for event in read_events(connection, session_id, first, min(stop, first + AT_ONCE)):
-            row = _row(event)
-            if isinstance(event, e.ToolResult) and (call := waiting.pop(event.tool_use_id, None)):
-                call.result = row
-                continue
-            rows.append(row)
-            if isinstance(event, e.ToolUse):
-                waiting[event.id] = row
-            while waiting and isinstance(event, e.StatusIdle):
-                waiting.popitem()[1].was_left = True
-    recent = [row.event.position for row in waiting.values() if row.event.position > stop - PAGE // 2]
-    return rows, min(recent, default=stop)
+def _failure(call: e.Event, result: e.ToolResult) -> str:
+    if result.is_error:
+        return "failed"
+    is_command = isinstance(call, e.ToolUse) and call.name == Bash.name
+    ending = BAD_ENDING.search(result.content, max(0, len(result.content) - LONGEST_MESSAGE)) if is_command else None
+    return f"failed: {ending[1].partition(':')[0]}" if ending else ""
+
+
+class Timeline:
+    """A result is never a row of its own. It is shown with its call, on whichever page that is."""
+
+    def __init__(self, session_id: str, start: int) -> None:
+        self.session_id = session_id
+        self.next = start
+        self._open: dict[str, Row] = {}  # calls that may yet get a result
+
+    @property
+    def resume(self) -> int:
+        """Where a new stream has to start, so that it misses no change."""
+        return min((row.event.position for row in self._open.values()), default=self.next)
+
+    def read(self, connection: Connection, stop: int) -> list[Row]:
+        """Goes on up to `stop`, and returns the rows that are new or have changed."""
+        rows: dict[int, Row] = {}
+        for first in range(self.next, stop, AT_ONCE):
+            for event in read_events(connection, self.session_id, first, min(stop, first + AT_ONCE)):
+                rows |= {row.event.position: row for row in self._add(event)}
+        self.next = max(self.next, stop)
+        return [rows[position] for position in sorted(rows)]
+
+    def _add(self, event: e.Event) -> list[Row]:
+        if isinstance(event, e.ToolResult):
+            if not (call := self._open.pop(event.tool_use_id, None)):
+                return []
+            call.result, call.failure = _row(event), _failure(call.event, event)
+            return [call]
+        row = _row(event)
+        match event:
+            case e.ToolUse():
+                self._open[event.id] = row
+            case e.StatusIdle():
+                for call in self._open.values():
+                    call.was_left = True
+                return [*self._open.values(), row]
+            case e.AgentMessage():  # until now, a retry could have collected their results
+                self._open = {key: call for key, call in self._open.items() if not call.was_left}
+        return [row]
+
+
+def read_page(connection: Connection, session_id: str, start: int, stop: int, end: int) -> tuple[list[Row], int]:
+    """Reads on, as far as the log's `end`, for the results of its calls. Also returns where a stream resumes."""
+    timeline = Timeline(session_id, start)
+    rows = timeline.read(connection, stop)
+    while timeline.resume < stop and timeline.next < end:
+        timeline.read(connection, min(end, timeline.next + AT_ONCE))
+    return rows, timeline.resume

@@ -9,7 +9,7 @@ from typing import Any
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from cachetools import TTLCache
-from sqlalchemy import ColumnElement, select, true
+from sqlalchemy import select
 from sqlalchemy.exc import SQLAlchemyError
 
 from bot.access.people import LOOKUPS_AT_ONCE, People
@@ -17,27 +17,27 @@ from bot.forge.cache import GitCache
 from bot.forge.errors import Refused, Unavailable
 from bot.forge.model import Permission, RepoId, User
 from bot.forge.protocol import Forge, Repo
-from bot.intake.steering import EXPLANATIONS, Steering
+from bot.intake.steering import EXPLANATIONS, Sender, Steering
 from bot.reading.files import EmptyRepository
+from bot.web.idempotency import KeyReused, name_request
 from bot.web.pages.render import Problem, headers, page
 from bot.web.pages.signin import SignIn, Viewer, is_same
+from bot.web.pages.view import View, read_audience
+from bot.web.starting import Starter
 from cowhand.config.grant import Repository, serves
 from cowhand.config.repository import ConfigError
 from cowhand.config.settings import Settings
 from cowhand.errors import Misconfigured, ToolError
-from cowhand.session.privacy import sources_of
+from cowhand.session.privacy import Audience, audience_of
 from cowhand.store.log import Log, NoSuchSession, Session
-from cowhand.store.schema import sessions
+from cowhand.store.schema import audiences
 from cowhand.telemetry import record_error
 
 RECHECK_SECONDS = 50.0
+INSTALLED_SECONDS = 15
+NO_SUCH_REPOSITORY = "There is no such repository, or you do not have write access to it."
 Page = Callable[["Visit"], Awaitable[web.StreamResponse]]
 Routes = list[tuple[str, str, Page]]
-
-_KEYS = select(sessions.c.repository.label("key")).distinct().subquery()
-_REPOSITORIES = select(
-    _KEYS.c.key, select(sessions.c.name).where(sessions.c.repository == _KEYS.c.key).limit(1).label("name")
-)
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,7 @@ class Site:
     log: Log
     people: People
     steering: Steering
+    starter: Starter
     cache: GitCache
 
 
@@ -57,6 +58,7 @@ class Door:
         self.site = site
         self.sign_in = sign_in
         self._levels: TTLCache[tuple[str, str], Permission] = TTLCache(100_000, RECHECK_SECONDS, site.log.clock)
+        self.installed: TTLCache[str, dict[str, str]] = TTLCache(1, INSTALLED_SECONDS, site.log.clock)
         self._room = asyncio.Semaphore(LOOKUPS_AT_ONCE)
 
     def guard(self, handler: Page) -> Handler:
@@ -71,6 +73,8 @@ class Door:
                 return await handler(visit)
             except Problem as problem:
                 status, text = problem.status, str(problem)
+            except KeyReused as error:
+                status, text = 422, str(error)
             except NoSuchSession:
                 status, text = 404, "There is no such session, or you do not have write access to its repositories."
             except (ToolError, ConfigError, EmptyRepository) as error:
@@ -93,13 +97,17 @@ class Door:
         return self.site.forge.repo(RepoId(installation=int(ids[1]), repository=int(ids[2]))) if ids else None
 
     async def level(self, login: str, key: str) -> Permission:
-        if (level := self._levels.get((login, key))) is None:
-            try:
-                async with self._room:
-                    level = await self.site.people.permission(repo, login) if (repo := self.repo(key)) else "none"
-            except Refused:  # the App is no longer installed there
-                level = "none"
-            self._levels[login, key] = level
+        if not (repo := self.repo(key)):
+            return "none"
+        # Every door asks `people`, so a refusal at any of them is known here at once.
+        if level := self.site.people.last_known(repo, login, RECHECK_SECONDS) or self._levels.get((login, key)):
+            return level
+        try:
+            async with self._room:
+                level = await self.site.people.permission(repo, login)
+        except Refused:  # the App is no longer installed there
+            level = "none"
+        self._levels[login, key] = level
         return level
 
 
@@ -134,31 +142,42 @@ class Visit:
     async def may_see(self, key: str) -> bool:
         return self.viewer.login is None or await self.door.level(self.viewer.login, key) == "write"
 
-    async def repositories(self) -> dict[str, str]:
-        """The names, by key, of those that have a session and that the viewer may see."""
-        rows = await self.site.log.database.read(lambda c: c.execute(_REPOSITORIES).all())
-        allowed = await asyncio.gather(*(self.may_see(row.key) for row in rows))
-        visible = [(row.key, row.name) for row, is_allowed in zip(rows, allowed, strict=True) if is_allowed]
-        return dict(sorted(visible, key=lambda each: each[1].lower()))
+    async def is_among(self, audience: Audience) -> bool:
+        if (login := self.viewer.login) is None:
+            return True
+        for key in audience.write:
+            if not await self.may_see(key):
+                return False
+        return all([await self.door.level(login, key) != "none" for key in audience.read])
 
-    def within(self, column: ColumnElement[str], repositories: dict[str, str]) -> ColumnElement[bool]:
-        return column.in_(repositories) if self.viewer.login else true()
+    async def view(self) -> View:
+        """Of the repository that the address names, or else of all that have a session."""
+        oldest_first = select(audiences).order_by(audiences.c.named_at)
+        rows = await self.site.log.database.read(lambda connection: connection.execute(oldest_first).all())
+        own = {row.audience: read_audience(row.audience).write[0] for row in rows}
+        names = {own[row.audience]: row.name for row in rows}
+        writable = dict(zip(names, await asyncio.gather(*map(self.may_see, names)), strict=True))
+        visible = {key: names[key] for key in sorted(names, key=lambda key: names[key].lower()) if writable[key]}
+        chosen = self.request.query.get("repository", "")
+        if chosen and chosen not in visible:
+            raise Problem(404, NO_SUCH_REPOSITORY)
+        if not (chosen or self.viewer.login):
+            return View(visible, chosen, None)
+        allowed = [each for each in own if chosen in ("", own[each]) and await self.is_among(read_audience(each))]
+        return View(visible, chosen, frozenset(allowed))
 
     async def may_read(self, sources: Iterable[Repository]) -> bool:
         login = self.viewer.login
         private = [each for each in sources if each.private]
         return login is None or all([await self.door.level(login, each.key) != "none" for each in private])
 
-    async def may_open(self, session: Session) -> bool:
-        """A log shows whatever the session could read, so its further repositories count too."""
-        state = session.state
-        written = [state.repository, *(each for each in state.siblings.values() if each.writable)]
-        may_write = all([await self.may_see(each.key) for each in written])
-        return may_write and await self.may_read([*state.siblings.values(), *sources_of(state)])
+    async def sender(self) -> Sender:
+        key = await name_request(self.site.log.database, self.request, self.viewer.name, self.form)
+        return Sender(self.viewer.name, "dashboard", self.viewer.login, key)
 
     async def session(self) -> Session:
         session = await self.site.log.get_session(self.request.match_info["session"])
-        if not await self.may_open(session):
+        if not await self.is_among(audience_of(session.state)):
             raise NoSuchSession(session.id)
         return session
 

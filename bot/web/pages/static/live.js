@@ -1,15 +1,10 @@
 // Keeps a session's page up to date. The server renders and escapes every fragment; the page works without this.
 "use strict";
 
-const byId = (id) => document.getElementById(id);
 const timeline = byId("timeline");
+const clockOffset = timeline.dataset.now - Date.now() / 1000;
+const shown = {}; // each part as the server last sent it
 let source;
-
-function parse(html) {
-  const template = document.createElement("template");
-  template.innerHTML = html;
-  return template;
-}
 
 // Stays at the end only for a reader who was there.
 function following(change) {
@@ -37,8 +32,24 @@ function addRows(html) {
 }
 
 function setPart({ id, html }) {
+  const part = byId(id);
   const fresh = parse(html);
-  if (fresh.innerHTML.trim() !== byId(id).innerHTML.trim()) byId(id).replaceChildren(fresh.content);
+  const isSame = (shown[id] ?? part.innerHTML).trim() === fresh.innerHTML.trim();
+  shown[id] = fresh.innerHTML;
+  if (isSame) return;
+  for (const old of part.querySelectorAll("form[id] input:not([type=hidden])")) {
+    const field = fresh.content.getElementById(old.form.id)?.elements[old.name];
+    if (field) field.value = old.value;
+  }
+  part.replaceChildren(fresh.content);
+  showElapsed();
+}
+
+function showElapsed() {
+  for (const each of document.querySelectorAll("[data-since]")) {
+    const seconds = Math.max(0, Math.floor(Date.now() / 1000 + clockOffset - each.dataset.since));
+    each.textContent = seconds < 60 ? `${seconds} s` : `${Math.floor(seconds / 60)} min ${seconds % 60} s`;
+  }
 }
 
 function connect() {
@@ -58,29 +69,8 @@ function connect() {
   source.addEventListener("refused", () => location.reload());
 }
 
-async function submit(event) {
-  const form = event.target;
-  event.preventDefault();
-  if (form.ariaBusy) return;
-  form.ariaBusy = "true";
-  let problem = "";
-  try {
-    const body = new URLSearchParams(new FormData(form));
-    const answer = await fetch(form.action, { method: "POST", body, headers: { Accept: "text/plain" } });
-    if (answer.ok) form.reset();
-    else problem = answer.status === 401 ? "You are signed out. Sign in from another tab." : await answer.text();
-  } catch {
-    problem = "Cowhand did not answer. Try again.";
-  }
-  form.ariaBusy = null;
-  Object.assign(byId("problem"), { textContent: problem, hidden: !problem });
-}
-
 if (timeline.dataset.stream) {
   connect();
   document.addEventListener("visibilitychange", connect);
-  byId("main").addEventListener("submit", submit);
-  byId("send").addEventListener("keydown", (event) => {
-    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) byId("send").requestSubmit();
-  });
+  setInterval(showElapsed, 1000);
 }

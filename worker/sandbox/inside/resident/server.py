@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     Result = tuple[dict[str, Any], bytes]
     Reply = tuple[dict[str, Any], Iterable[bytes]]
 
-VERSION = 3  # a sandbox outlives an upgrade of its workers
+VERSION = 4  # a sandbox outlives an upgrade of its workers
 KEPT_RESULTS = 16 * MB
 OPEN_TO_ANYONE = ("hello", "is_needed")
 
@@ -119,6 +119,9 @@ class Server:
 
     async def on_run(self, channel: Channel, **request: Any) -> Reply:
         return await self.results.once(request["call_id"], lambda: self.commands.run(**request))
+
+    async def on_peek(self, channel: Channel, call_id: str, size: int) -> Reply:
+        return {}, [each.shell.output.last(size) for each in self.commands.running if each.call_id == call_id]
 
     async def on_edit(self, channel: Channel, call_id: str, arguments: dict[str, Any], cwd: str) -> Reply:
         loop = asyncio.get_running_loop()

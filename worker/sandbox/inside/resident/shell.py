@@ -54,6 +54,9 @@ class Output:
             self.loop.remove_reader(self.pipe)
             self.loop.call_later(0.005, self.loop.add_reader, self.pipe, self.read)
 
+    def last(self, size: int) -> bytes:
+        return bytes(self.head[-size:] + self.tail[-size:])[-size:]
+
     def finish(self) -> bytes:
         for _ in range(MB // MAX_FRAME):  # the most that a pipe can be made to hold
             self.read()
