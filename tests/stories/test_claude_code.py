@@ -13,6 +13,8 @@ from cowhand import events as e
 from cowhand.testing.model import Fault, bash, call, say
 from cowhand.testing.people import until
 from tests.services import missing
+from tests.stories.test_eyes import view
+from tests.test_images import picture
 from tests.world import FILES, FIX, MAIN_JOB, OPEN
 
 CLAUDE_CODE = FILES | {".github/cowhand.yml": "harness: claude-code\n"}
@@ -39,13 +41,14 @@ def programs_of(pid):
 
 
 async def test_it_takes_an_issue_to_a_pull_request_with_our_hands_and_nothing_of_the_workers(start, tmp_path):
-    world = await start(files=CLAUDE_CODE)
+    world = await start(files=CLAUDE_CODE | {"logo.png": picture()})
     (private := tmp_path / "private.txt").write_text("the worker's own file")
     environments = []
 
     def look_at_the_program(request):
         environments.extend(Path(f"/proc/{each}/environ").read_text() for each in programs_of(os.getpid()))
-        return call("Read", file_path=str(private)) + bash("echo one") + call("bash") + bash("echo two; exit 3")
+        calls = call("Read", file_path=str(private)) + bash("echo one") + call("bash") + bash("echo two; exit 3")
+        return calls + view("logo.png")
 
     issue = await world.work(look_at_the_program, *MAIN_JOB, say("It was 41."), body=f"See @{private}")
     await world.tell(issue, "@cowhand what was it before?")
@@ -60,6 +63,7 @@ async def test_it_takes_an_issue_to_a_pull_request_with_our_hands_and_nothing_of
     assert "Claude Agent SDK" in first.system and "own file" not in last.text
     assert requests[1].last_results[1].startswith("one") and "exit code 3" in requests[1].last_results[3]
     assert [each.is_error for each in await world.events(issue, e.ToolResult)][:3] == [True, False, True]
+    assert '"media_type": "image/png"' in json.dumps(requests[1].body) and "Today is" in first.text
     (environment,) = environments
     assert world.model.api_key not in environment and os.environ["COWHAND_WEBHOOK_SECRET"] not in environment
     replies = await world.events(issue, e.AgentMessage)

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 from cowhand import events as e
 from cowhand.testing.model import bash, call, say
+from tests.scripts import attempts
 from tests.stories.test_eyes import view
 from tests.stories.test_pushes import go_on
 from tests.world import FILES
@@ -78,3 +79,15 @@ async def test_sessions_share_their_prompt_and_each_is_told_where_things_stand(s
     last = world.model.requests[-1]
     assert last.system == one.system and "reach docs.invalid, more.invalid," in last.last_text
     assert "Count in euros." in last.last_text and "template has changed. There is now none." in last.last_text
+
+
+async def test_what_a_compaction_drops_is_told_again(start):
+    world = await start(files=FILES | GUIDES)
+    overflows = say("").but(stop_reason="model_context_window_exceeded")
+    world.model.script = attempts(bash("ls web"), bash("true"), overflows, bash("ls web/"), say("Done."))
+
+    issue = await world.work()
+
+    assert len(await world.events(issue, e.ContextCompacted)) == 1
+    last = world.model.requests[-1].text
+    assert last.count("Your branch is `cowhand/1-") == 1 and last.count("Use tabs.") == 1 and "cents" not in last

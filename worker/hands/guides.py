@@ -101,7 +101,9 @@ class GuideHand(RepeatableHand):
         self._known_since = compacted
         self._listed.clear()
         self._shown.clear()
-        for notice in await session.log.get_events(session.id, compacted + 1, types=[e.GuidesShown]):
+        compaction = await session.log.get_latest(session.id, session.state, e.ContextCompacted)
+        start = compaction.read + 1 if compaction else 1
+        for notice in await session.log.get_events(session.id, start, types=[e.GuidesShown]):
             assert isinstance(notice, e.GuidesShown)
             self._remember(notice)
 

@@ -104,7 +104,7 @@ class ShellHand(Hand):
                 await self.session.catch_up()
                 if state.position_of(e.PushHeld) > current_call.get().position:
                     raise PushIsHeld
-                raise ToolError(f"The push failed, so no pull request was opened.\n{result.output}")
+                raise ToolError(f"The push failed, so no pull request was opened or changed.\n{result.output}")
             return result.output
 
         return await self.in_sandbox(push)
