@@ -428,3 +428,8 @@ async def test_a_large_or_tangled_repository_is_read_in_little_time():
 
     assert len(tree.contents) < 60 and "Only 8 of" in found.notes[0]
     assert time.process_time() - began < 10
+
+
+def test_nothing_that_setup_installs_is_said_to_be_missing():
+    files = PYTHON | {"requirements/dev.txt": "-r core.txt", "requirements/core.txt": "attrs"}
+    assert "-r ./requirements/dev.txt" in setup(files) and recipe(files).notes == []

@@ -3,10 +3,12 @@
 import base64
 import io
 
+import pytest
 from mcp import Client, types
 from mcp.server.mcpserver import MCPServer
 from PIL import Image as Pillow
 
+from bot.text.screenshots import address_of, caption, defuse_description
 from cowhand import events as e
 from cowhand.mcp import client as mcp_client
 from cowhand.mcp.messages import Allowed, Call
@@ -55,3 +57,20 @@ def test_a_context_is_compacted_before_its_images_outgrow_a_request():
     assert context.is_full_of_images and context.tokens > 1000 * MOST_IMAGES
     context.add([e.ContextCompacted(method="outline", text="So far.", read=0)])
     assert not context.is_full_of_images
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        "https://a.invalid/acme/app/raw/{commit}/screenshot.png",
+        "https://github.com/acme/other/raw/{commit}/screenshot.png",
+        "https://github.com/acme/app/raw/main/screenshot.png",
+        "https://github.com/acme/app/raw/{commit}/screenshot.png?secret=1",
+        "https://github.com/acme/app/raw/{commit}/screenshot.png/../../x",
+    ],
+)
+def test_a_description_shows_its_own_screenshots_and_no_other_image(address):
+    url, commit = "https://github.com/acme/app.git", "a1" * 20
+    own = f"![{caption('After [it] @outsider')}]({address_of(url, commit, 'screenshot.png')})"
+    text = f"{own} ![x]({address.format(commit=commit)})"
+    assert defuse_description(text, [], url) == f"{own} (image: x)" and "@" not in own

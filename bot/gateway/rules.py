@@ -83,6 +83,8 @@ async def check_nothing_returns(git: Git, state: State, repository: Repository, 
     if not former_tips or former_tips == [current]:
         return
     kept = ["--not", *filter(None, [current]), f"refs/heads/{base}"]
+    if (last := state.pushes.get(repository.name)) and last.commit == current and last.before:
+        kept.append(last.before)  # the session may undo its own rewrite
     dropped = set((await git.text("rev-list", "--ignore-missing", *former_tips, *kept)).split())
     pushed = (await git.text("rev-list", "--ignore-missing", "--topo-order", new, *kept)).split()
     if returning := next((commit for commit in pushed if commit in dropped), None):

@@ -13,7 +13,7 @@ from tests.browser import FLAGS
 from tests.services import missing
 from tests.stories.test_pushes import go_on
 from tests.test_images import opened, picture
-from tests.world import FILES, commit, git
+from tests.world import FILES, FIX, commit, git
 
 
 def view(path, **more):
@@ -99,3 +99,17 @@ async def test_screenshots_from_a_browser_reach_the_pull_request_and_not_its_dif
     (result,) = await go_on(world, issue, reworded)
     assert "gone.png is left out" in result
     assert f"![Kept]({shown['Before']}) (image: Gone)" in (await world.maintainer.get("pulls/2"))["body"]
+
+
+async def test_where_the_repository_refuses_a_screenshot_the_description_links_to_the_dashboard(start):
+    files = FILES | {"logo.png": picture(), ".github/workflows/ci.yml": "on: push"}
+    world = await start(files=files, public_url="http://cowhand.example.com")
+    await world.quiet()
+    del world.repo.installation.permissions["workflows"]  # without it, a commit that lacks the workflows is refused
+    world.github.expire_tokens()
+
+    issue = await world.work(FIX, call("open_pull_request", title="Answer 42", body="![The logo](logo.png)"))
+
+    link = f"[The logo](http://cowhand.example.com/sessions/{(await world.session(issue)).id})"
+    assert (await world.maintainer.get("pulls/2"))["body"].startswith(link)
+    assert "could not be stored" in (await world.results(issue))[1]

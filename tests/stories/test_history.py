@@ -3,9 +3,10 @@
 import pytest
 
 from bot.access.grants import free_name
-from bot.gateway.rules import Declined, check_paths
+from bot.gateway import rules
 from cowhand.config.settings import Settings
 from cowhand.testing.model import bash, call, say
+from tests.deployments import InProcess
 from tests.stories.test_pushes import BRANCH, go_on
 from tests.world import FILES, FIX, MAIN_JOB, OPEN, commit, git
 
@@ -22,10 +23,10 @@ async def test_it_squashes_on_request_and_never_over_a_persons_commit(world, tmp
     issue = await world.work(FIX, commit("echo more >> README.md"), OPEN, say("Done."))
     main = await world.push("main", {WORKFLOW: "on: push"})
 
-    _, unforced, forced = await go_on(
-        world, issue, bash(SQUASH) + OPEN, bash(f"{FORCE}; git fetch -q && git rebase -q origin/main && {FORCE}")
-    )
-    assert "do not pull: run git push --force-with-lease" in unforced and forced.split() == ["pushed", "pushed"]
+    undo, rebase = "git reset -q --hard ORIG_HEAD", "git fetch -q && git rebase -q origin/main"
+    rewrites = bash(f"{FORCE}; {undo} && {FORCE}; {SQUASH} && {rebase} && {FORCE}")
+    _, unforced, forced = await go_on(world, issue, bash(SQUASH) + OPEN, rewrites)
+    assert "do not pull: run git push --force-with-lease" in unforced and forced.split() == ["pushed"] * 3
     assert await subjects(world) == ["fix: answer 42"] and await git(world.repo.path, "rev-parse", f"{BRANCH}^") == main
     await world.status(issue, "Ready for review: #2")
 
@@ -38,6 +39,25 @@ async def test_it_squashes_on_request_and_never_over_a_persons_commit(world, tmp
     at_once, _, later = await go_on(world, issue, bash(amend), commit("echo 1 > a"), bash(f"git push -q; {amend}"))
     assert "somebody else has pushed to the branch" in at_once and "somebody else's commit" in later
     assert await subjects(world) == ["Change", "Reworded"]
+
+
+async def test_a_rewrite_loses_to_a_push_made_meanwhile_and_a_persons_branch_is_never_rewritten(start, monkeypatch):
+    world, check_rewrite = await start(deployment=InProcess), rules.check_rewrite
+
+    async def overtaken(*facts):
+        await check_rewrite(*facts)
+        await world.push(BRANCH, {"theirs": "1"})
+
+    monkeypatch.setattr(rules, "check_rewrite", overtaken)
+    steps = (FIX, bash("git push -q"), bash(f"git commit -q --amend -m Mine && {FORCE}"))
+    assert "stale info" in (await world.results(await world.work(*steps)))[-1]
+    assert await subjects(world) == ["A person's change", "Answer 42"]
+
+    await world.push("topic", {"a": "1"})
+    pull = await world.maintainer.post("pulls", title="Topic", head="topic", base="main")
+    await world.tell(pull["number"], "/cowhand fix it")
+    assert "only add commits" in world.model.requests[-1].text
+    assert "not allowed on somebody else's branch" in (await world.results(pull["number"]))[-1]
 
 
 async def test_a_rewrite_is_signed_where_that_is_required(world):
@@ -95,8 +115,8 @@ def test_opting_in_opens_workflows_and_nothing_else(path, listed, is_refused):
 
     def refuses(holds_workflows):
         try:
-            check_paths([path], [*listed, *settings.protected_paths], settings, holds_workflows)
-        except Declined:
+            rules.check_paths([path], [*listed, *settings.protected_paths], settings, holds_workflows)
+        except rules.Declined:
             return True
         return False
 

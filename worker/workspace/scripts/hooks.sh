@@ -17,7 +17,8 @@ if [ "$name" = prepare-commit-msg ]; then  # unlike commit-msg, --no-verify does
   done <"$ours/trailers"
 fi
 
-directory=$(git config --local --no-includes --type=path core.hooksPath) || directory=${ours%/*}/hooks
+directory=$(git config --local --no-includes --type=path core.hooksPath) ||
+  directory=$(git config --global --type=path core.hooksPath) || directory=${ours%/*}/hooks
 theirs=$directory/$name
 if [ "$name" = pre-push ] && git config --local filter.lfs.process >/dev/null; then
   refs=$(cat)
