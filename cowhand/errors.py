@@ -16,6 +16,10 @@ class Failure(Exception):
         self.next_step = next_step
 
 
+class AgentFailure(Failure):
+    """The agent itself gave up or went astray, with nothing broken around it."""
+
+
 class Park(Exception):
     """The session has to wait, and gives its worker up until then, or until new input comes."""
 

@@ -196,6 +196,7 @@ class SessionError(Event, type="session.error"):
     layer: Layer
     message: str
     next_step: str = ""
+    is_agent_failure: bool = False
 
 
 class OutsiderRead(Event, type="session.outsider_read"):

@@ -5,6 +5,8 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from functools import partial
 
+import anthropic
+
 from cowhand.config.settings import Settings
 from cowhand.errors import Failure, Misconfigured
 from cowhand.service import every, health_check, running
@@ -61,13 +63,23 @@ async def open_worker(
     except Failure as failure:
         raise Misconfigured(f"COWHAND_MODEL: {failure} {failure.next_step}") from None
     find_harness("default")  # now, rather than during the first request
+    async with (
+        open_client(settings) as client,
+        open_runtime(settings, log, gateway_urls, client) as runtime,
+        (worker := Worker(runtime, pool)).working(),
+    ):
+        yield worker
+
+
+@asynccontextmanager
+async def open_runtime(
+    settings: Settings, log: Log, gateway_urls: list[str], client: anthropic.AsyncAnthropic
+) -> AsyncIterator[Runtime]:
     async with AsyncExitStack() as stack:
-        client = await stack.enter_async_context(open_client(settings))
         fleet = Fleet(await choose_provider(settings, log.database), log.database, settings)
         stack.push_async_callback(fleet.close)
         gateway = Gateway(gateway_urls)
         await stack.enter_async_context(gateway.http)
-        worker = Worker(Runtime(settings, log, Model(client), gateway, fleet), pool)
         stack.enter_context(health_check(partial(complaint, settings)))
         ballast = stack.enter_context(closing(Ballast(settings)))
         chores = running(
@@ -76,5 +88,4 @@ async def open_worker(
             every(min(60, settings.sandbox_idle_seconds), partial(drop_checkpoints, log.database), "queue"),
         )
         await stack.enter_async_context(chores)
-        await stack.enter_async_context(worker.working())
-        yield worker
+        yield Runtime(settings, log, Model(client), gateway, fleet)

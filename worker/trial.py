@@ -43,15 +43,22 @@ async def without_a_model(
     """Holds a session of a deployment that is about to be thrown away, sandboxes and all."""
     fleet = Fleet(await choose_provider(settings, log.database), log.database, settings)
     gateway = Gateway([gateway_url])
-    await log.emit_event(session_id, e.SystemMessage(text="check"))
-    lease = await log.database.write(lambda c: leases.claim(c, session_id, session_id, LEASE_SECONDS, 1))
-    assert lease
     async with gateway.http, anthropic.AsyncAnthropic(api_key="unused") as client:
         runtime = Runtime(settings, log, Model(client), gateway, fleet)
         try:
-            yield LeasedSession(runtime, lease, await log.get_session(session_id))
+            yield await hold(runtime, session_id)
         finally:
             await fleet.clear()
+
+
+async def hold(runtime: Runtime, session_id: str) -> LeasedSession:
+    """Takes a session that is in a pool of its own, to use its sandboxes and never to run it."""
+    log = runtime.log
+    await log.emit_event(session_id, e.SystemMessage(text="check"))
+    most = runtime.settings.repository_sessions
+    lease = await log.database.write(lambda c: leases.claim(c, session_id, session_id, LEASE_SECONDS, most))
+    assert lease
+    return LeasedSession(runtime, lease, await log.get_session(session_id))
 
 
 async def try_config(

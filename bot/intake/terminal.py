@@ -21,11 +21,14 @@ class Terminal:
         self._log = log
         self._host = host
 
-    async def start(self, session_id: str, repository: Repository, title: str, config: Config | None = None) -> None:
+    async def start(
+        self, session_id: str, repository: Repository, title: str, config: Config | None = None, is_sealed: bool = False
+    ) -> None:
         """The session is in a pool of its own: only the process that has its remote's credentials can run it."""
         files = await read_repository_files(self._host.remote(repository), self._settings, config)
         branch = branch_name(files.config.branch_prefix, session_id[:6], title)
-        configured = files.configure(Grant(repositories=[repository], branch=branch, base=repository.default_branch))
+        grant = Grant(repositories=[repository], branch=branch, base=repository.default_branch, is_sealed=is_sealed)
+        configured = files.configure(grant)
         created = e.SessionCreated(title=title, author=AUTHOR, harness=files.config.harness)
         await submit(self._log, opening=Opening(created, configured, id=session_id, pool=session_id))
 

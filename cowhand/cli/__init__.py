@@ -2,7 +2,7 @@
 
 import click
 
-from cowhand.cli import data, hands, local, login, notes, serve, sessions, spending, standins, vault
+from cowhand.cli import data, eval, hands, local, login, notes, serve, sessions, spending, standins, vault
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -11,6 +11,6 @@ def main() -> None:
     """Label an issue, get a pull request. Try `cowhand demo` first."""
 
 
-for module in (serve, local, sessions, spending, notes, hands, vault, login, data, standins):
+for module in (serve, local, eval, sessions, spending, notes, hands, vault, login, data, standins):
     for command in module.COMMANDS:
         main.add_command(command)

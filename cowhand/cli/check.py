@@ -34,8 +34,7 @@ from worker.workspace.tool_cache import cache_directory
 async def check_config(directory: Path) -> None:
     configure_logging(logging.ERROR)
     directory = top_level(directory)
-    files = {f".github/{path.name.lower()}": path for path in directory.glob(".github/*")}
-    path = next((files[name] for name in CONFIG_NAMES if name in files), None)
+    path = find_config(directory)
     config = parse_config(path.read_bytes(), str(path)) if path else Config()
     click.echo(f"{path} is valid." if path else "There is no .github/cowhand.yml, so everything is inferred.")
     async with passing_session(directory, config) as session:
@@ -65,6 +64,11 @@ async def found_recipe(directory: Path) -> Config | None:
 def _owner_and_name(address: str) -> list[str]:
     """The same, however the address is spelt."""
     return re.split("[/:]", address.lower().rstrip("/").removesuffix(".git"))[-2:]
+
+
+def find_config(directory: Path) -> Path | None:
+    files = {f".github/{path.name.lower()}": path for path in directory.glob(".github/*")}
+    return next((files[name] for name in CONFIG_NAMES if name in files), None)
 
 
 @asynccontextmanager

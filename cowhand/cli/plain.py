@@ -54,7 +54,7 @@ async def run_task(task: str | None, address: str | None, resume: str | None, bu
                 code = await _follow(log, terminal, session_id, earlier.position + 1 if earlier else 1)
             finally:
                 await _sum_up(log, session_id)
-            await _clean_up(log, session_id, worker.runtime.fleet)
+            await clean_up(log, session_id, worker.runtime.fleet)
     raise click.exceptions.Exit(code)
 
 
@@ -107,7 +107,7 @@ def _for_a_terminal(advice: str) -> str:
     return re.sub(r"`/cowhand(?: retry)?", "`cowhand run --resume SESSION", advice)
 
 
-async def _clean_up(log: Log, session_id: str, fleet: Fleet) -> None:
+async def clean_up(log: Log, session_id: str, fleet: Fleet) -> None:
     """No worker stays behind to reap the sandbox. It is kept only if it may hold work that no checkpoint does."""
     state = (await log.get_session(session_id)).state
     left = await log.get_latest(session_id, state, e.WorkLeft)

@@ -65,7 +65,7 @@ async def find_session(log: "Log", prefix: str) -> "Session":
     return await log.get_session(found[0])
 
 
-def print_table(header: list[str], rows: list[list[str]]) -> None:
+def print_table(header: list[str], rows: list[list[str]], err: bool = False) -> None:
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in [header, *rows])
-    click.echo("\n".join(lines))
+    click.echo("\n".join(lines), err=err)

@@ -31,6 +31,7 @@ class Grant(BaseModel, frozen=True):
     base: str
     own_branch: bool = True  # False: the head of someone else's pull request
     commit: str | None = None  # the pull request commit that the writer saw
+    is_sealed: bool = False  # for `cowhand eval`: it may learn nothing that its repository does not hold
 
     def find(self, name: str | None) -> Repository | None:
         if name is None:

@@ -14,6 +14,7 @@ from cowhand.store.money import EVER, SHARED_SCOPES, Account, CapReached, Paused
 from cowhand.store.schema import spend
 
 NEXT_PERIOD = {"daily": "tomorrow", "monthly": "next month"}
+OWN_BUDGET_SPENT = "This session has spent"
 RETRY_SECONDS = 300  # a lost request is likely to be made again within this time, which settles it
 
 
@@ -135,7 +136,7 @@ def read_caps(connection: Connection, session: Session, account: Account, settin
 
 def _budget_of(session: Session, settings: Settings) -> Cap:
     budget = min(session.state.budget, settings.max_budget)
-    return Cap(session_scope(session.id), EVER, budget, f"This session has spent its ${budget:g}")
+    return Cap(session_scope(session.id), EVER, budget, f"{OWN_BUDGET_SPENT} its ${budget:g}")
 
 
 def _how_to_raise(budget: Cap, settings: Settings) -> str:

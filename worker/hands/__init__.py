@@ -11,6 +11,7 @@ from cowhand.errors import Failure, ToolError
 from cowhand.images import Output
 from cowhand.store.log import LeaseLost
 from cowhand.telemetry import SECONDS, record_error
+from cowhand.tools import Bash, Checklist, Delegate, Editor, OpenPullRequest, ReadGuide, Recall, SubmitReview
 from worker.hands.approved import ApprovedPushes
 from worker.hands.base import Hand, current_call
 from worker.hands.checklist import ChecklistHand
@@ -26,6 +27,11 @@ from worker.hands.shell import ShellHand
 from worker.session import LeasedSession, Park
 
 __all__ = ["Hand", "Hands"]
+
+# These reach nothing but the session's own repository and log.
+SEALED_TOOLS = {
+    tool.name for tool in (Bash, Editor, OpenPullRequest, Checklist, Delegate, ReadGuide, Recall, SubmitReview)
+}
 
 
 @cache
@@ -49,7 +55,11 @@ class Hands:
             self._hands = [shell, GuideHand(session), RecallHand(session), OpinionHand(session)]
 
     async def definitions(self) -> list[e.Json]:
-        return [definition for hand in self._hands for definition in await hand.definitions()]
+        offered = [definition for hand in self._hands for definition in await hand.definitions()]
+        return [definition for definition in offered if self._allows(definition["name"])]
+
+    def _allows(self, tool: str) -> bool:
+        return tool in SEALED_TOOLS or not self.session.state.grant.is_sealed
 
     async def answer(self, call: e.ToolUse, resumed: bool = False) -> e.ToolResult:
         """`call` is in the log already. It is `resumed` if an earlier worker may have started it."""
@@ -57,7 +67,7 @@ class Hands:
         current_call.set(call)
         try:
             hand = next((each for each in self._hands if each.offers(call.name)), None)
-            if hand is None:
+            if hand is None or not self._allows(call.name):
                 raise ToolError(f"There is no tool called {call.name}.")
             output = await (hand.collect if resumed else hand.execute)(call.name, call.input)
             is_error = False

@@ -3,7 +3,7 @@
 import re
 
 from cowhand import events as e
-from cowhand.errors import Failure
+from cowhand.errors import AgentFailure
 from cowhand.store.money import PROMPT_TOKENS
 from worker.models.context import Context
 from worker.prompts import prompt
@@ -63,15 +63,15 @@ def refuse_a_rut(context: Context) -> None:
     if discards and discards[-1].stop_reason == "refusal":
         category = f" ({discards[-1].refusal})" if discards[-1].refusal else ""
         next_step = "Reword the request, or set another `model` in `.github/cowhand.yml`."
-        raise Failure("model", f"The model declined to go on{category}.", next_step)
+        raise AgentFailure("model", f"The model declined to go on{category}.", next_step)
     if len(discards) >= MOST_DISCARDS:
         why = WHY_DISCARDED.get(reason := discards[-1].stop_reason) or f"stopped with {reason or 'no reason'}"
         next_step = "Ask for a smaller step, or comment `/cowhand retry`."
-        raise Failure("model", f"{len(discards)} replies in a row were unusable; the last {why}.", next_step)
+        raise AgentFailure("model", f"{len(discards)} replies in a row were unusable; the last {why}.", next_step)
     steps = list(context.recent_steps)
     for cycle in range(1, LONGEST_CYCLE + 1):
         if steps and steps[-cycle * MOST_REPEATS :] == steps[-cycle:] * MOST_REPEATS:
-            raise Failure(
+            raise AgentFailure(
                 "harness",
                 f"The agent repeated the same steps {MOST_REPEATS} times with the same results.",
                 "Give it a hint with `/cowhand <request>`.",

@@ -6,7 +6,7 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import SQLAlchemyError
 
 from cowhand import events as e
-from cowhand.errors import Failure, Layer
+from cowhand.errors import AgentFailure, Failure, Layer
 from cowhand.service import cancel
 from cowhand.store import family, leases
 from cowhand.store.database import is_passing
@@ -57,6 +57,7 @@ async def _work(session: LeasedSession, hands: Hands) -> Ending:
         failure = error if isinstance(error, Failure) else Failure(layer, f"{type(error).__name__} was raised.")
         record_error(failure.layer, error)
         explanation = e.SessionError(layer=failure.layer, message=str(failure), next_step=failure.next_step)
+        explanation.is_agent_failure = isinstance(failure, AgentFailure)
         return [explanation, e.StatusIdle(stop_reason="error")]
     return [e.StatusIdle(stop_reason="requires_action" if session.state.requires_action else "end_turn")]
 

@@ -57,6 +57,8 @@ _readings: LRUCache[tuple[str, str, str], Reading] = LRUCache(256)
 def may_use_set_up_session(session: LeasedSession) -> bool:
     """A team that states `setup` has said how it wants things done."""
     config = session.state.config
+    if session.state.grant.is_sealed:  # its tests were seen to run with the rules' recipe
+        return False
     return config.setup_session and config.setup is None and session.settings.setup_budget > 0
 
 

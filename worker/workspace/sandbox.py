@@ -151,12 +151,14 @@ class Sandbox:
         """A URL can carry data out, so private code and an outsider's text must never meet where one can be sent."""
         state = self.session.state
         holds_private_code = any(each.private for each in (*state.grant.repositories, *state.siblings.values()))
-        if not state.config.downloads or (holds_private_code and state.read_outsider):
+        if state.grant.is_sealed or not state.config.downloads or (holds_private_code and state.read_outsider):
             return []
         return [host for host in self.download_hosts if may_allow(host, self.session.settings)]
 
     async def _forward(self, request: web.BaseRequest) -> web.StreamResponse:
         if request.raw_path.startswith("/index/"):
+            if self.session.state.grant.is_sealed and self._reach is not Reach.PUBLIC:
+                return web.Response(status=403, text="This session can download nothing.")
             return await forward_to_index(self.session, request)
         route = GIT_ROUTE.fullmatch(request.raw_path)
         repository = self.session.state.grant.find(route["name"]) if route else None

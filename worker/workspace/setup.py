@@ -122,7 +122,9 @@ async def _hide_proxy(sandbox: Sandbox) -> None:
 async def clone(sandbox: Sandbox, repository: Repository) -> None:
     others = sandbox.session.state.grant.repositories[1:]
     granted = [f"{urlsplit(each.url).hostname}/{each.name} {remote_of(each)}" for each in others]
-    must(await sandbox.script("clone", repository, GRANTED="\n".join(granted)))
+    # A snapshot must not show one evaluated session what another has pushed.
+    branches = "--single-branch" if sandbox.session.state.grant.is_sealed else "--no-single-branch"
+    must(await sandbox.script("clone", repository, GRANTED="\n".join(granted), BRANCHES=branches))
 
 
 def must(result: CommandResult) -> str:

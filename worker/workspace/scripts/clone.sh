@@ -4,8 +4,9 @@ git config --global pull.rebase false
 git config --global gc.auto 0
 git config --global lfs.locksverify false
 
-GIT_LFS_SKIP_SMUDGE=1 git clone --quiet --branch "$DEFAULT_BRANCH" -- "$REMOTE" "$DIRECTORY"
+GIT_LFS_SKIP_SMUDGE=1 git clone --quiet "$BRANCHES" --branch "$DEFAULT_BRANCH" -- "$REMOTE" "$DIRECTORY"
 cd "$DIRECTORY"
+git remote set-branches origin '*'
 mkdir -p .git/info .git/hooks
 printf '%s\n' node_modules/ __pycache__/ '*.egg-info/' /target/ .pytest_cache/ .coverage >>.git/info/exclude
 
