@@ -6,6 +6,7 @@ from collections.abc import Collection
 from bot.text.outgoing import defuse
 
 NOT_IN_A_CAPTION = re.compile(r"[^\w ,.:()-]")
+PATH = re.compile(r"/raw/[0-9a-f]{40}/screenshot\.(?:png|jpeg)")
 
 
 def caption(alt: str) -> str:
@@ -17,10 +18,13 @@ def address_of(repository_url: str, commit: str, name: str) -> str:
     return f"{repository_url.removesuffix('.git')}/raw/{commit}/{name}"
 
 
+def is_screenshot(url: str) -> bool:
+    return PATH.search(url) is not None
+
+
 def defuse_description(text: str, may_ping: Collection[str], repository_url: str) -> str:
     """Any other image could tell a stranger's server something, as soon as the page is opened."""
-    commit = "0" * 40
-    address = re.escape(address_of(repository_url, commit, "screenshot")).replace(commit, "[0-9a-f]{40}")
-    link = rf"\[[\w ,.:()-]{{1,100}}\]\({address}\.(?:png|jpeg)\)"
+    address = re.escape(repository_url.removesuffix(".git")) + PATH.pattern
+    link = rf"\[[\w ,.:()-]{{1,100}}\]\({address}\)"
     as_links = re.sub(rf"!({link})", r"\1", text)
     return re.sub(link, r"!\g<0>", defuse(as_links, may_ping))

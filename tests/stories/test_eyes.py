@@ -11,7 +11,6 @@ from cowhand import events as e
 from cowhand.testing.model import bash, call, say
 from tests.browser import FLAGS
 from tests.services import missing
-from tests.stories.test_pushes import go_on
 from tests.test_images import opened, picture
 from tests.world import FILES, FIX, commit, git
 
@@ -96,8 +95,10 @@ async def test_screenshots_from_a_browser_reach_the_pull_request_and_not_its_dif
     assert await fetch(shown["After"], "outsider") is None
 
     reworded = call("open_pull_request", title="Go blue", body=f"![Kept]({shown['Before']}) ![Gone](gone.png)")
-    (result,) = await go_on(world, issue, reworded)
-    assert "gone.png is left out" in result
+    world.script(*[None] * 5, reworded)
+    await world.tell(2, "/cowhand keep only the first")
+    assert "gone.png is left out" in (await world.results(issue))[-1]
+    assert "could not be read" not in await world.status(2)
     assert f"![Kept]({shown['Before']}) (image: Gone)" in (await world.maintainer.get("pulls/2"))["body"]
 
 

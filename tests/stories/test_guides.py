@@ -1,5 +1,6 @@
 """What the agent is told: the team's guides, and where things stand."""
 
+import json
 from datetime import UTC, datetime
 
 from cowhand import events as e
@@ -69,6 +70,9 @@ async def test_sessions_share_their_prompt_and_each_is_told_where_things_stand(s
     assert (await world.events(issue, e.AgentMessage))[0].usage["cache_read_input_tokens"] > 1000
     today = f"{datetime.fromtimestamp(world.clock(), UTC):%Y-%m-%d}"
     assert all(fact in two.text for fact in (today, "`cowhand/2-second`", "`make check`", "reach docs.invalid,"))
+    size = len(json.dumps(one.body, separators=(",", ":")))
+    print(f"the first request: {size} bytes")
+    assert size < 11_000
     assert "cents" not in two.text and "Risk" not in two.text
 
     await world.tell(issue, "/cowhand and why?")
