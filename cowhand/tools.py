@@ -34,11 +34,16 @@ def _lean(schema: Any) -> Any:
         return schema
     if "anyOf" in schema:
         schema = schema.pop("anyOf")[0] | schema
-    return {
-        key: _lean(value)
-        for key, value in schema.items()
-        if value is not None and not (key == "title" and isinstance(value, str))
-    }
+    return {key: _lean(value) for key, value in schema.items() if not _goes_without_saying(key, value)}
+
+
+def _goes_without_saying(key: str, value: Any) -> bool:
+    match key, value:
+        case (_, None) | ("title", str()) | ("default", "" | []) | ("minLength", 1):
+            return True
+        case "exclusiveMaximum", int():
+            return value >= 2**30  # it only guards the database
+    return False
 
 
 class Bash(Tool):

@@ -2,13 +2,16 @@
 
 import json
 from datetime import UTC, datetime
+from unittest.mock import AsyncMock
 
 from cowhand import events as e
 from cowhand.testing.model import bash, call, say
+from tests.deployments import InProcess
 from tests.scripts import attempts
 from tests.stories.test_eyes import view
 from tests.stories.test_pushes import go_on
 from tests.world import FILES
+from worker.harness.default import DefaultHarness
 
 SKILL = ".claude/skills/release/SKILL.md"
 GUIDES = {
@@ -95,3 +98,18 @@ async def test_what_a_compaction_drops_is_told_again(start):
     assert len(await world.events(issue, e.ContextCompacted)) == 1
     last = world.model.requests[-1].text
     assert last.count("Your branch is `cowhand/1-") == 1 and last.count("Use tabs.") == 1 and "cents" not in last
+
+
+async def test_a_session_whose_prompt_predates_read_guide_is_not_told_to_use_it(start, monkeypatch):
+    world = await start(files=FILES | GUIDES, deployment=InProcess)
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(DefaultHarness, "offers", lambda _, tool: tool == "bash")
+        earlier_release.setattr("worker.harness.default.briefing_for", AsyncMock(return_value=None))
+        issue = await world.work(say("Hello."))
+
+    await go_on(world, issue, bash("ls web"))
+
+    first, *_, last = world.model.requests
+    assert last.body["messages"][0] == first.body["messages"][0] and last.tool_names == ["bash"]
+    assert "Today is" in last.text and "Use tabs." in last.text
+    assert "read_guide" not in last.text and "have changed" not in last.text
