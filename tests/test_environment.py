@@ -251,6 +251,16 @@ def test_pip_stands_in_for_poetry_but_asks_the_index_for_nothing_that_comes_from
     assert "pins.txt" not in setup({"pyproject.toml": f"{pyproject}[[tool.poetry.source]]", "poetry.lock": ""})
 
 
+def test_of_jobs_that_run_the_same_tests_the_one_without_a_database_gives_the_variables():
+    job = {"runs-on": "ubuntu-latest", "steps": [{"run": "pytest"}]}
+    jobs = {
+        "mysql": job | {"env": {"DB": "mysql"}, "services": {"db": {"image": "mysql"}}},
+        "sqlite": job | {"env": {"DB": "sqlite", "PYTHONWARNINGS": "error"}},
+    }
+    env = recipe(PYTHON | {CI: json.dumps({"on": ["push"], "jobs": jobs})}).env
+    assert env["DB"] == "sqlite" and "PYTHONWARNINGS" not in env
+
+
 def test_the_larger_of_two_tested_projects_is_the_main_one_and_gets_toxs_variables():
     tox = "[testenv]\nsetenv =\n  SETTINGS = {env:SETTINGS:a.b}\n  OUT = {envtmpdir}\ncommands = pytest"
     files = PYTHON | package(scripts={"test": "jest"}) | {"tox.ini": tox} | workflow("npm test", "tox")

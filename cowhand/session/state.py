@@ -104,7 +104,7 @@ class State(Work):
 
     @property
     def is_review(self) -> bool:
-        return not self.repository.writable
+        return not self.repository.writable and not self.is_set_up
 
     @property
     def is_set_up(self) -> bool:

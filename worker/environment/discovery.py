@@ -40,13 +40,19 @@ def find_projects(tree: Tree, jobs: list[Job]) -> list[Found]:
         for directory in directories:
             own = [pair for pair in tests if _owner(pair[1].directory, directories) == directory]
             if own or language is not c.LANGUAGE or _is_c_project(tree, directory, found):
-                found.append(Found(language, directory, *own[0]) if own else Found(language, directory))
+                found.append(Found(language, directory, *_plainest(own)) if own else Found(language, directory))
 
     def rank(project: Found) -> tuple[bool, bool, int]:
         files = sum(extensions[each] for each in project.language.extensions)
         return project.job is None, project.directory != "", -files
 
     return sorted(found, key=rank)
+
+
+def _plainest(tests: list[tuple[Job, Command]]) -> tuple[Job, Command]:
+    """The first job's tests. Where other jobs run the same against other databases, one that needs none is surest."""
+    _, first = tests[0]
+    return next(((job, each) for job, each in tests if each.words == first.words and not job.containers), tests[0])
 
 
 def _directories(tree: Tree, language: Language, tested: set[str]) -> list[str]:

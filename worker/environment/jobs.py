@@ -33,7 +33,8 @@ SETUP_ACTIONS = {
 # These describe CI's machine, its credentials or its logs, and would mislead or do harm in a sandbox.
 ONLY_FOR_CI = re.compile(
     r"PATH|HOME|PREFIX|CC|CXX|CI|COLUMNS|CARGO|(GITHUB|GH|RUNNER|ACTIONS|UV|PIP|TOX|SCCACHE|CODECOV|COVERALLS|LD)_?.*"
-    r"|.*(COLOR|_PROXY|_WRAPPER).*|RUST(DOC)?FLAGS|VIRTUAL_ENV|BASH_ENV|PYTEST_ADDOPTS|(MAVEN|GRADLE)_OPTS",
+    r"|.*(COLOR|_PROXY|_WRAPPER).*|RUST(DOC)?FLAGS|VIRTUAL_ENV|BASH_ENV|PYTEST_ADDOPTS|(MAVEN|GRADLE)_OPTS"
+    r"|PYTHONWARNINGS",  # as errors, they stop pip
     re.IGNORECASE,
 )
 # Their work is the business of a language's reader, or cannot be done in a sandbox.
