@@ -203,6 +203,7 @@ def test_versions(version, wanted, fits):
             "pip install -- 'b>1'",
         ),
         (PYTHON, "pip install pytest\n"),
+        ({"setup.py": "setup(package_dir={'a': 'lib'})"}, "--use-pep517 -e"),
         (PYTHON | {"tox.ini": "[testenv]\ndeps =\n  mock\n  old: six\ncommands = pytest"}, "install -- mock ||"),
         (PYTHON | {"hatch.toml": "envs.test.dependencies = ['mock']"}, "install -- mock ||"),
         ({"pyproject.toml": "dependency-groups.test = []", "uv.lock": ""}, "uv sync --inexact --frozen --group=test"),

@@ -91,7 +91,7 @@ def _build_extension(project: Project, pyproject: dict[str, Any], install: str) 
     if "meson" in backend or "scikit" in backend:
         requires = [*requires, "cmake", "ninja"]
     project.set_up(f"{install} {shlex.join(requires)}")
-    project.build(f"{install} --no-build-isolation --no-deps -e .")
+    project.build(f"{install} --no-build-isolation --no-deps {python_installers.editable(project)} .")
 
 
 def _guess_runner(project: Project, pyproject: dict[str, Any]) -> str | None:

@@ -166,13 +166,19 @@ def _pip_commands(project: Project, pyproject: dict[str, Any], pip: str) -> Iter
     siblings = [f"-e {shlex.quote(path)}" for path in _siblings_among(project, declared + requirements)]
     if project.has("setup.py") or "project" in pyproject or "build-system" in pyproject:
         target = f".[{','.join(dict.fromkeys(extras))}]" if extras else "."
-        command = " ".join([pip, *siblings, "-e", shlex.quote(target)])
+        command = " ".join([pip, *siblings, editable(project), shlex.quote(target)])
         # An application may list its dependencies in pyproject.toml and yet not build as a package.
         if "build-system" not in pyproject and (foreign := _foreign(project, declared)):
             command += f" || {pip} -- {shlex.join(foreign)}"
         yield command
     if foreign := _foreign(project, requirements):
         yield f"{pip} -- {shlex.join(foreign)}"
+
+
+def editable(project: Project) -> str:
+    """Left to itself, an older pip runs `setup.py develop`, which ignores a package's being in another directory."""
+    is_legacy = not project.has("pyproject.toml") and "package_dir" in project.text("setup.py")
+    return "--use-pep517 -e" if is_legacy else "-e"
 
 
 def _requirements_files(project: Project) -> list[str]:
