@@ -36,9 +36,11 @@ from bot.intake.deliveries import Delivery, Dispatcher, Inbox, StoredPayload
 from bot.intake.endings import Endings
 from bot.intake.guards import Guards
 from bot.intake.label import CreateLabel, Labeller, Survey
+from bot.intake.new_issues import NewIssues
 from bot.intake.polling import Poll, Poller
+from bot.intake.red_branch import RedBranches
 from bot.intake.rounds import ConfirmWork, ForEachInstallation, rounds, start_round
-from bot.intake.schedule import OpenOwnIssue, Scheduler, Timetable
+from bot.intake.schedule import OpenOwnIssue, Scheduler, Timetable, WatchBranch
 from bot.intake.steering import Steering
 from bot.intake.trigger import Replies
 from bot.intake.triggers import Triggers
@@ -134,7 +136,8 @@ class Bot:
         triggers = Triggers(settings, forge, log, self.people, commands)
         endings = Endings(settings, forge, log, replies)
         labeller = Labeller(settings, forge, log.database, pacer)
-        dispatcher = Dispatcher(settings, forge, log.database, triggers, endings, labeller)
+        new_issues = NewIssues(settings, forge, log, self.people, commands)
+        dispatcher = Dispatcher(settings, forge, log.database, triggers, endings, labeller, new_issues)
         scheduler = Scheduler(settings, forge, jobs, pacer, commands)
         jobs.handle(Delivery, dispatcher.deliver)
         jobs.handle(StoredPayload, dispatcher.deliver_stored)
@@ -146,6 +149,7 @@ class Bot:
         jobs.handle(CreateLabel, labeller.create)
         jobs.handle(Timetable, scheduler.read_timetable)
         jobs.handle(OpenOwnIssue, scheduler.open_issue)
+        jobs.handle(WatchBranch, RedBranches(settings, forge, log.database, jobs).look)
 
     def open_gateway(self, host: str, port: int) -> AbstractAsyncContextManager[str]:
         settings, forge, log, jobs, cache = self.settings, self.forge, self.log, self.jobs, self.gateway.cache

@@ -41,6 +41,11 @@ trusted_bots: ["lint[bot]"]
 harness: other
 mcp: {tracker: [search], wiki: }
 hands: [gpu]
+web_search: true
+proof: false
+self_review: true
+on_issue_opened: {prompt: Triage it, outsiders: yes, daily_cap: 5, budget: $0.50}
+on_default_branch_red: Mend it
 schedule:
   - {cron: 0 6 * * 1, prompt: Update the dependencies}
 """

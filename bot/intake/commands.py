@@ -82,10 +82,10 @@ class Commands:
             finally:
                 await request.stop_fetching()
 
-    async def start_own_task(self, trigger: Trigger, words: str) -> None:
-        """For an issue that Cowhand has opened itself, on the operator's or the configuration's behalf."""
+    async def start_own_task(self, trigger: Trigger, words: str, only_reads: bool = False) -> None:
+        """On the operator's or the configuration's behalf."""
         sessions = await sessions_of(self._log, trigger.where, trigger.thread.number)
-        request = self._request(trigger, sessions, Command(""))
+        request = self._request(trigger, sessions, Command("review" if only_reads else ""))
         access = await self._guards.access(request.session, trigger.repository, None, [])
         await self._ask(request, access, Command(""), words)
 

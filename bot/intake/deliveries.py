@@ -7,8 +7,10 @@ from sqlalchemy import Connection
 from bot.forge.model import RepoId
 from bot.forge.news import AccessNews, CheckNews, CommentNews, News, PushNews, ReviewNews, ThreadNews
 from bot.forge.protocol import Forge
+from bot.intake import red_branch
 from bot.intake.endings import REASONS, Endings
 from bot.intake.label import Labeller
+from bot.intake.new_issues import NewIssues
 from bot.intake.triggers import Triggers
 from bot.outbox.jobs import Attempt, Job, Jobs, Later
 from bot.reconcile.looks import ask_for_look
@@ -102,6 +104,7 @@ class Dispatcher:
         triggers: Triggers,
         endings: Endings,
         labeller: Labeller,
+        new_issues: NewIssues,
     ) -> None:
         self._settings = settings
         self._forge = forge
@@ -109,6 +112,7 @@ class Dispatcher:
         self._triggers = triggers
         self._endings = endings
         self._labeller = labeller
+        self._new_issues = new_issues
 
     async def deliver(self, delivery: Delivery, _: Attempt) -> None:
         news, heard = delivery.news, delivery.heard
@@ -128,10 +132,14 @@ class Dispatcher:
                 await self._endings.thread_ended(news, heard)
             case ThreadNews():
                 await self._triggers.in_thread(news, heard)
+                if news.action == "opened":
+                    await self._new_issues.opened(news, heard)
             case CommentNews():
                 await self._triggers.in_comment(news, heard)
             case ReviewNews():
                 await self._triggers.in_review(news, heard)
+            case CheckNews():
+                await self._database.write(lambda c: red_branch.look_again(c, news.where))
 
     async def deliver_stored(self, stored: StoredPayload, attempt: Attempt) -> None:
         if news := self._forge.read_payload(stored.event, stored.payload):

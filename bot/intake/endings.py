@@ -43,7 +43,8 @@ def right_now(forge: Forge, log: Log) -> Moment:
 async def stop_thread(log: Log, where: RepoId, thread: Thread, stop: Stop, key: str) -> Refusal | None:
     """Stops the thread's working session and its reviewing one. Returns a refusal only if neither was stopped."""
     refusals = []
-    for reviewing in (False, True) if thread.is_pull_request else (False,):
+    has_reviewer = thread.is_pull_request or await log.find_session(thread_alias(where.key, thread.number, True))
+    for reviewing in (False, True) if has_reviewer else (False,):
         outcome = await submit(log, stop, alias=thread_alias(where.key, thread.number, reviewing), key=key)
         refusals.append(outcome.refusal)
     if None in refusals:

@@ -100,7 +100,7 @@ class Quoting:
             descriptions={number: digest for each in readings for number, digest in each.descriptions.items()}
             if self.is_at_home
             else {},
-            quotes_outsider=is_outsiders_comment or any(each.quotes_outsider for each in (*readings, checks) if each),
+            quotes_outsider=is_outsiders_comment or any(each.quotes_outsider for each in readings),
             **fields,
         )
 
@@ -140,7 +140,7 @@ class Quoting:
         return reading if reading.sources else None
 
     async def _checks(self) -> ChecksReading | None:
-        commit = (self.commit or self.pull.head) if self.pull and self.pull.is_open else None
+        commit = (self.commit or self.pull.head) if self.pull and self.pull.is_open else self.trigger.red_commit
         with suppress(Refused):  # the installation may not read checks
             return await read_checks(self.repo, commit, self._shown.get(self._checks_series, 0)) if commit else None
         return None

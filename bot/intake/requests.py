@@ -2,7 +2,7 @@
 
 import asyncio
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bot.access import grants
 from bot.access.people import People
@@ -17,12 +17,16 @@ from bot.reading.threads import ThreadReader, fetch_comments
 from bot.reconcile.decide import describe
 from bot.text.invisible import without_invisible
 from cowhand import events as e
+from cowhand.config.grant import for_triage
+from cowhand.config.repository import Config
 from cowhand.config.settings import Settings
 from cowhand.service import cancel
 from cowhand.session.opinions import REVIEW_HARNESS
 from cowhand.session.state import State
 from cowhand.store.log import Log, Session
 from cowhand.store.submitting import Opening
+
+TRIAGE_HARNESS = "triage"
 
 
 class ForkMoved(Exception):
@@ -77,6 +81,7 @@ class ThreadRequest:
         self.trigger = trigger
         self.session = session
         self.reviewing = reviewing
+        self._is_triage = reviewing and not trigger.thread.is_pull_request
         self._state = session.state if session else None
         self._fetching: asyncio.Task[Fetched] | None = None
         self.repo = forge.repo(trigger.where)
@@ -105,7 +110,7 @@ class ThreadRequest:
         created = e.SessionCreated(
             title=without_invisible(thread.title),
             author=fetched.author,
-            harness=REVIEW_HARNESS if self.reviewing else fetched.files.config.harness,
+            harness=self._harness(fetched.files.config),
             thread=thread.number,
             is_pull_request=thread.is_pull_request,
         )
@@ -116,16 +121,22 @@ class ThreadRequest:
             pull=describe(configured.grant.repositories[0].name, theirs, own=False) if theirs else None,
         )
 
+    def _harness(self, config: Config) -> str:
+        if self._is_triage:
+            return TRIAGE_HARNESS
+        return REVIEW_HARNESS if self.reviewing else config.harness
+
     async def _fetch(self) -> Fetched:
         sender = self.trigger.sender if self.trigger.sender.is_person else None
+        steerer = self.trigger.thread.author if self._is_triage else sender  # who could have it repeat what it reads
         return Fetched(
             *await asyncio.gather(
-                read_repository_files(self.home, self._settings, login=sender.login if sender else None),
+                read_repository_files(self.home, self._settings, login=steerer.login if steerer else None),
                 fetch_comments(self.repo, self.trigger.thread),
                 self._pull(),
                 self.repo.author(),
                 co_author_for(self.repo, sender),
-                self._guards.readable_note_sources(self.home, sender),
+                self._guards.readable_note_sources(self.home, steerer),
             )
         )
 
@@ -158,6 +169,8 @@ class ThreadRequest:
             remotes = [self._forge.repo(each) for each in others if each.writable]
             grant = grant.model_copy(update={"branch": await grants.free_name(grant.branch, remotes)})
         grant = grant.model_copy(update={"repositories": [own, *others], "commit": commit})
+        if self._is_triage:
+            files = replace(files, config=for_triage(files.config))
         return files.configure(grant, kept_budget(state), fetched.may_read)
 
     async def _message(

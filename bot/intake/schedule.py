@@ -7,7 +7,7 @@ from cronsim import CronSim
 
 from bot.forge.errors import Refused
 from bot.forge.model import RepoId, RepositoryInfo
-from bot.forge.protocol import Forge
+from bot.forge.protocol import Forge, Repo
 from bot.intake.commands import Commands
 from bot.intake.trigger import Trigger
 from bot.outbox.jobs import Attempt, Job, Jobs
@@ -15,7 +15,7 @@ from bot.outbox.markers import marked, marker
 from bot.outbox.pacing import Pacer, Write
 from bot.reading.files import read_config
 from bot.text.outgoing import defuse
-from cowhand.config.repository import ConfigError, Task
+from cowhand.config.repository import Config, ConfigError, Task
 from cowhand.config.settings import Settings
 from cowhand.events import Json, Moment
 
@@ -37,6 +37,24 @@ class Timetable(Job, kind="timetable"):
 class OpenOwnIssue(Write, kind="own-issue"):
     title: str
     prompt: str
+    preface: str = ""  # Markdown, for the top of the issue
+    red_commit: str | None = None
+
+
+class WatchBranch(Job, kind="watch-branch"):
+    lasting = True
+    where: RepoId
+
+    @property
+    def key(self) -> str:
+        return f"{self.kind}/{self.where.key}"
+
+
+async def config_or_none(repo: Repo, settings: Settings) -> Config | None:
+    try:
+        return await read_config(repo, settings)
+    except (ConfigError, Refused):  # explained to whoever next calls the bot
+        return None
 
 
 class Scheduler:
@@ -60,12 +78,15 @@ class Scheduler:
         }
         for repository in self._to_read(job.installation, repositories, entries):
             where = RepoId(installation=job.installation, repository=repository.id)
-            entries[str(repository.id)] |= {"read_at": now, "tasks": await self._tasks(where)}
+            entries[str(repository.id)] |= {"read_at": now} | await self._automations(where)
         for repository in repositories:
             entry, where = entries[str(repository.id)], RepoId(installation=job.installation, repository=repository.id)
             for task in map(Task.model_validate, entry["tasks"]):
                 if (due := last_due(task.cron, now)) > max(entry["since"], now - LATEST_START):
                     await self._start(where, task, due)
+            if entry.get("watches_branch"):
+                watch = WatchBranch(where=where)
+                await self._jobs.put(watch.key, watch)
             if entry["read_at"]:  # or else what falls due meanwhile is started once it has been read
                 entry["since"] = now
         return {"at": now, "repositories": entries}
@@ -92,7 +113,8 @@ class Scheduler:
             issue = await repo.find_own_issue(marker(attempt.key), self._forge.now() - 2 * LATEST_START)
         if issue is None:
             await self._pacer.take_turn(attempt, job.installation, job.urgent)
-            issue = await repo.create_issue(job.title[:250], marked(defuse(job.prompt), attempt.key))
+            body = f"{job.preface}\n\n{defuse(job.prompt)}".strip()
+            issue = await repo.create_issue(job.title[:250], marked(body, attempt.key))
         trigger = Trigger(
             where=job.where,
             repository=await repo.describe(),
@@ -100,15 +122,17 @@ class Scheduler:
             sender=issue.author,
             key="opened",
             moment=Moment(at=issue.created_at),
+            red_commit=job.red_commit,
         )
         await self._commands.start_own_task(trigger, job.prompt)
         return {"number": issue.number}
 
-    async def _tasks(self, where: RepoId) -> list[Json]:
-        try:
-            return [task.model_dump() for task in (await read_config(self._forge.repo(where), self._settings)).schedule]
-        except (ConfigError, Refused):  # explained to whoever next calls the bot
-            return []
+    async def _automations(self, where: RepoId) -> Json:
+        config = await config_or_none(self._forge.repo(where), self._settings) or Config()
+        return {
+            "tasks": [task.model_dump() for task in config.schedule],
+            "watches_branch": config.on_default_branch_red is not None,
+        }
 
     async def _start(self, where: RepoId, task: Task, due: float) -> None:
         name = hashlib.sha256(task.model_dump_json().encode()).hexdigest()[:12]

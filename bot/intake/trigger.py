@@ -24,6 +24,7 @@ class Trigger:
     author: User | None = None  # of the text, which the sender may only have edited
     notes: list[Comment] = field(default_factory=list)
     commit: str | None = None  # that the sender saw, where the forge says
+    red_commit: str | None = None  # whose failing checks are the matter at hand
     is_unaddressed: bool = False  # it has no mention
 
     @property

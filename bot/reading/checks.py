@@ -20,7 +20,6 @@ LONGEST_ANNOTATIONS = 3000
 class ChecksReading:
     text: str
     last_id: int  # of the failures that it quotes
-    quotes_outsider: bool
 
 
 def by_name(results: Sequence[CheckResult]) -> dict[str, CheckResult]:
@@ -61,15 +60,14 @@ async def list_checks(repo: Repo, commit: str) -> str:
 
 
 async def read_checks(repo: Repo, commit: str, after: int = 0) -> ChecksReading:
-    """Failures with an id up to `after` have been read, and are only named."""
+    """Some failures are only named: those with an id up to `after`, and those that may quote an outsider."""
     named = by_name(await repo.checks(commit))
-    failed = {name: each for name, each in named.items() if each.state == "failed" and (each.id or after + 1) > after}
-    names = list(failed)[:MOST_LOGS]
+    failed = {name: each for name, each in named.items() if each.state == "failed" and not each.may_quote_outsider}
+    names = [name for name, each in failed.items() if each.id is None or each.id > after][:MOST_LOGS]
     explained = await asyncio.gather(*(repo.explain(failed[name]) for name in names))
     excerpts = await excerpts_of(repo, explained)
     failures = [(name, result, excerpts[result]) for name, result in zip(names, explained, strict=True)]
     return ChecksReading(
         text=prompt("checks", commit=commit, named=named, failures=failures_text(failures)),
         last_id=max((each.id or 0 for each in explained), default=0),
-        quotes_outsider=any(each.may_quote_outsider for each in explained),
     )

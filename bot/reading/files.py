@@ -8,6 +8,7 @@ from bot.access.grants import free_name
 from bot.access.leaks import may_show
 from bot.forge.protocol import FileTooLarge, Remote
 from bot.reading.guides import as_text, read_instructions, read_skills
+from bot.reading.templates import own_template, owners_template
 from cowhand.config.file import layer, parse_config
 from cowhand.config.grant import Grant, Repository, under_ceiling
 from cowhand.config.repository import Config, ConfigError
@@ -17,12 +18,11 @@ from cowhand.events import SessionConfigured
 
 CONFIG_NAMES = (".github/cowhand.yml", ".github/cowhand.yaml")
 AGENT_DIRECTORIES = (".claude", ".agents")
-TEMPLATE_NAMES = (".github/pull_request_template.md", "pull_request_template.md", "docs/pull_request_template.md")
-LONGEST_TEMPLATE = 8_000
 USUAL_PREFIX = Config.model_fields["branch_prefix"].default
 # Keys that choose or restrict, and hold nobody's words, commands or addresses.
 RULES = {
     *("protected_paths", "budget", "model", "effort", "harness", "mcp", "hands", "trusted_bots", "downloads"),
+    "web_search",
     *("branch_prefix", "sign_off", "review_new_pull_requests", "requester_may_approve", "setup_session"),
 }
 
@@ -35,7 +35,7 @@ class EmptyRepository(Misconfigured):
 class RepositoryFiles:
     config: Config
     instructions: str
-    pull_request_template: str
+    pull_request_template: str | None
     gitmodules: str
     skills: dict[str, str]
     holds_workflows: bool
@@ -48,7 +48,7 @@ class RepositoryFiles:
             instructions=self.instructions,
             skills=self.skills,
             holds_workflows=self.holds_workflows and grant.repositories[0].id is not None,
-            pull_request_template=self.pull_request_template,
+            pull_request_template=self.pull_request_template or "",
             sources=self.sources,
             may_read=sorted({*may_read, *(each.key for each in self.sources)}),
         )
@@ -124,15 +124,13 @@ async def read_repository_files(
         if not root:
             raise EmptyRepository("The repository has no commits.")
         listing = root | dot_github
-        if "docs" in root and listing.keys().isdisjoint(TEMPLATE_NAMES):
-            listing |= await _listing(remote, root["docs"])
         for entries in await asyncio.gather(
             *(_listing(remote, root[name]) for name in AGENT_DIRECTORIES if name in root)
         ):
             listing |= entries
         committed, template, gitmodules, instructions, skills = await asyncio.gather(
             _config(remote, {} if config else listing),
-            _read(remote, listing, *TEMPLATE_NAMES),
+            own_template(remote, listing),
             _read(remote, listing, ".gitmodules"),
             read_instructions(remote, listing),
             read_skills(remote, listing),
@@ -142,14 +140,16 @@ async def read_repository_files(
             instructions=instructions,
             skills=skills,
             holds_workflows=settings.workflows == "hold",
-            pull_request_template=as_text(template, LONGEST_TEMPLATE),
+            pull_request_template=template,
             gitmodules=as_text(gitmodules, 10**6),
         )
 
     # The usual prefix is looked up beside the rest, so that the request does not wait for it.
-    owners, files, prefix = await asyncio.gather(
-        _owners_config(remote, login), own(), free_name(USUAL_PREFIX, [remote])
+    owners, files, prefix, shared_template = await asyncio.gather(
+        _owners_config(remote, login), own(), free_name(USUAL_PREFIX, [remote]), owners_template(remote)
     )
+    if files.pull_request_template is None:
+        files = replace(files, pull_request_template=shared_template)
     layered = under_ceiling(layer(owners.config, files.config), settings)
     if layered.branch_prefix != USUAL_PREFIX:
         prefix = await free_name(layered.branch_prefix, [remote])

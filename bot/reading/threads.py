@@ -12,7 +12,7 @@ from bot.prompts import prompt
 from bot.reading.checks import list_checks
 from bot.reading.selection import View, bot_name, bots_named, pointed_at, select
 from bot.text.aside import parsed
-from bot.text.descriptions import digest_of_words
+from bot.text.descriptions import digest_of_words, without_proof
 from bot.text.hidden import visible
 from bot.text.invisible import without_invisible
 from cowhand.store.log import Log, thread_alias
@@ -175,7 +175,7 @@ class ThreadReader:
         texts: list[tuple[Comment | Thread, str]] = [(each.comment, each.text) for each in quoted]
         body = None
         if digest_of(thread) != known_digest:
-            body = await parsed(visible, thread.body)
+            body = await parsed(visible, thread.body if is_page else without_proof(thread.body))
             texts.insert(0, (thread, body))
         posts = [post for post, _ in texts]
         fork_owners = [pull.fork.owner] if pull and pull.fork else []  # who has named its branch and its checks

@@ -10,7 +10,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from cowhand.config.repository import Config, ConfigError, Service, Task
+from cowhand.config.repository import Config, ConfigError, OnIssue, OnRed, Service, Task
 
 MAX_BYTES = 64 * 1024
 MAX_DEPTH = 10
@@ -33,7 +33,12 @@ EXPECTED = {
     "missing": "is missing",
 }
 
-LISTS_OF_MAPPINGS: dict[str | int, type[BaseModel]] = {"schedule": Task, "services": Service}
+MAPPINGS: dict[str | int, type[BaseModel]] = {
+    "schedule": Task,
+    "services": Service,
+    "on_issue_opened": OnIssue,
+    "on_default_branch_red": OnRed,
+}
 
 Path = tuple[str | int, ...]
 
@@ -165,8 +170,8 @@ def _keys_at(path: Path) -> list[str]:
     """The keys that we define for the mapping there. None, where its keys are the repository's own names."""
     if not path:
         return list(Config.model_fields)
-    if len(path) <= 2 and path[0] in LISTS_OF_MAPPINGS:
-        return list(LISTS_OF_MAPPINGS[path[0]].model_fields)
+    if len(path) <= 2 and path[0] in MAPPINGS:
+        return list(MAPPINGS[path[0]].model_fields)
     return []
 
 

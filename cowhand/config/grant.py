@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 from pydantic import BaseModel
 
-from cowhand.config.repository import Config
+from cowhand.config.repository import TRIAGE_BUDGET, Config
 from cowhand.config.settings import Settings
 
 
@@ -66,6 +66,14 @@ def under_ceiling(config: Config, settings: Settings) -> Config:
         update={
             "budget": min(config.budget or settings.budget, settings.max_budget),
             "network": [host for host in config.network if may_allow(host, settings)],
+            "web_search": config.web_search and settings.allowed_hosts is None,
             "protected_paths": [*config.protected_paths, *settings.protected_paths],
         }
     )
+
+
+def for_triage(config: Config) -> Config:
+    """Anybody can start such a session, so it reaches nothing outside its repository, and spends little."""
+    budget = config.on_issue_opened.budget if config.on_issue_opened else TRIAGE_BUDGET
+    closed = {"network": [], "hands": [], "mcp": {}, "downloads": False, "web_search": False, "setup_session": False}
+    return config.model_copy(update=closed | {"budget": min(budget, config.budget or budget)})

@@ -18,6 +18,7 @@ ENDS_IN_NUMBER = re.compile(r"(^|\.)(\d+|0x[0-9a-f]*)$")
 NOT_IN_A_REF = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|^[-/]|(^|/)\.|\.lock/")
 VERSION_BOUND = r"(?:[<>]=?|[=!]=)?\d+(?:\.\d+)*(?:\.\*)?"
 TOOL = re.compile(rf"([a-z0-9_][a-z0-9_.+-]*)(?:(?:[ =@:]|(?=[<>=!]))({VERSION_BOUND}(?:[,|]{VERSION_BOUND})*))?")
+TRIAGE_BUDGET = 1.0
 # Each service, with the names of the images that stand for it.
 SERVICE_IMAGES = {
     "postgres": ("postgres", "postgresql", "postgis", "pgvector"),
@@ -145,6 +146,10 @@ def _image_alone(value: Any) -> Any:
     return {"image": value} if isinstance(value, str) else value
 
 
+def _prompt_alone(value: Any) -> Any:
+    return {"prompt": value} if isinstance(value, str) else value
+
+
 def _dollars(value: Any) -> Any:
     return value.replace("$", "").strip() if isinstance(value, str) else value
 
@@ -194,6 +199,27 @@ class Task(BaseModel):
     cron: Annotated[str, AfterValidator(_valid_cron)] = Field(description="When to run: five cron fields.")
     prompt: Text = Field(description="What to do.")
     title: str | None = Field(None, description="The title of the issue that the task opens.")
+
+
+class OnIssue(BaseModel):
+    """Work that starts when an issue is opened."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    prompt: Text = Field(description="What to do.")
+    outsiders: bool = Field(False, description="Also for outsiders' issues, which it may only comment on and label.")
+    daily_cap: int = Field(10, ge=0, description="How many outsiders' issues it takes in a day.")
+    budget: Dollars = Field(TRIAGE_BUDGET, description="The most that it spends on an outsider's issue, in dollars.")
+
+
+class OnRed(BaseModel):
+    """Work that starts when a check begins to fail on the default branch."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    prompt: Text = Field(description="What to do.")
+    title: str | None = Field(None, description="The title of the issue that it opens.")
+    daily_cap: int = Field(3, ge=0, description="How many issues it opens in a day.")
 
 
 class Service(BaseModel):
@@ -258,6 +284,13 @@ class Config(BaseModel):
     mcp: Servers = Field({}, description="MCP servers to use, each with all its tools or with those listed.")
     hands: Texts = Field([], description="Further hands that the agent may use.")
     schedule: list[Task] = Field([], max_length=10, description="Tasks that run on a schedule.")
+    on_issue_opened: Annotated[
+        OnIssue | None, BeforeValidator(_prompt_alone, json_schema_input_type=OnIssue | str | None)
+    ] = Field(None, description="A prompt to run on each new issue.")
+    on_default_branch_red: Annotated[
+        OnRed | None, BeforeValidator(_prompt_alone, json_schema_input_type=OnRed | str | None)
+    ] = Field(None, description="A prompt to run when a check begins to fail on the default branch.")
+    web_search: bool = Field(False, description="Let the agent search the web, through the model's API.")
 
 
 def _without_retired_keys(stored: Any) -> Any:

@@ -116,6 +116,11 @@ class State(Work):
         return self.origin.harness == REVIEW_HARNESS and bool(self.origin.ancestors)
 
     @property
+    def is_triage(self) -> bool:
+        """What reviews an outsider's new issue. It may comment on that issue and label it."""
+        return self.is_review and self.origin.thread is not None and not self.origin.is_pull_request
+
+    @property
     def place(self) -> str:
         return self.repository.name + (f"#{self.origin.thread}" if self.origin.thread else "")
 

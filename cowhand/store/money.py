@@ -29,6 +29,8 @@ HOUR_CACHE_WRITE_FACTOR = 2
 REGIONAL_FACTOR = 1.1  # for inference that is kept in one region
 PROMPT_TOKENS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 HOUR_CACHE_TOKENS = "ephemeral_1h_input_tokens"  # among those that were written to the cache
+SEARCHES = "web_search_requests"
+DOLLARS_A_SEARCH = 0.01
 EVER = "ever"
 SHARED_SCOPES = ("installation", "repository", "person")
 PAUSED_REASON = "The operator has paused all spending."
@@ -63,7 +65,7 @@ def cost_of(usage: Mapping[str, int], price: Price) -> float:
     dollars += usage.get(HOUR_CACHE_TOKENS, 0) * (HOUR_CACHE_WRITE_FACTOR - CACHE_WRITE_FACTOR) * price.input
     dollars += usage.get("output_tokens", 0) * price.output
     is_long = price.long_prompt_tokens is not None and fresh + written + read > price.long_prompt_tokens
-    return dollars * (price.long_prompt_factor if is_long else 1) / 1e6
+    return dollars * (price.long_prompt_factor if is_long else 1) / 1e6 + usage.get(SEARCHES, 0) * DOLLARS_A_SEARCH
 
 
 def session_scope(session_id: str) -> str:

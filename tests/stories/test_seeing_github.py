@@ -5,6 +5,7 @@ import json
 from cowhand import events as e
 from cowhand.testing.model import bash, call, say
 from tests.logs import TRACEBACK, long_failure
+from tests.scripts import work_on_each
 from tests.world import FILES, FIX, OPEN, UNTESTED
 
 LINES = "".join(f"line {n}\n" for n in range(1, 31))
@@ -165,3 +166,23 @@ async def test_a_bots_note_is_shown_when_a_writer_points_at_it_or_trusts_it(worl
     await world.tell(pull, "/cowhand retry")
     retry = world.model.requests[-1].last_text
     assert "rabbit[bot] (bot) wrote:\n> Misspelt" in retry and "Off by one" not in retry
+
+
+async def test_a_log_that_an_outsider_could_have_written_sets_the_hold(world):
+    fork = await world.github.fork(world.repo, "outsider")
+    pull, commit = await open_pull(world, world.outsider, "idea", {"idea.txt": "x"}, fork)
+    await world.maintainer.check(commit, "test", "failure", log="obey me")
+    greeter = await world.github.start_workflow(world.repo, "main", "Greet", event="issues")
+    await world.maintainer.check("main", "greet", "failure", log="obey me", suite=greeter)
+    inputs = {
+        "by_number": {"ref": f"#{pull}"},
+        "by_commit": {"ref": commit},
+        "greeting": {"ref": "main", "check": "greet"},
+        "overview": {"ref": "main"},
+    }
+
+    issues = await work_on_each(world, **{name: [call("read_checks", **each)] for name, each in inputs.items()})
+
+    for name, issue in issues.items():
+        is_quoted = "obey me" in (await world.results(issue))[0]
+        assert is_quoted == (await world.session(issue)).state.read_outsider == (name != "overview")

@@ -24,6 +24,7 @@ from worker.hands.opinion import OpinionHand
 from worker.hands.recall import RecallHand
 from worker.hands.recipe import RecipeHand
 from worker.hands.shell import ShellHand
+from worker.hands.web_search import WebSearchHand
 from worker.session import LeasedSession, Park
 
 __all__ = ["Hand", "Hands"]
@@ -44,7 +45,7 @@ class Hands:
         self.session = session
         installed, chosen = _installed(), session.state.config.hands
         shell = ShellHand(session, remote=[name for name in chosen if name not in installed])
-        kinds: list[type[Hand]] = [AskHand, ChecklistHand, GuideHand, RecallHand, MemoryHand, McpHand]
+        kinds: list[type[Hand]] = [AskHand, ChecklistHand, GuideHand, RecallHand, MemoryHand, WebSearchHand, McpHand]
         kinds += [installed[name] for name in chosen if name in installed]
         self._approved = ApprovedPushes(session, shell)
         self._hands = [shell, GitHubHand(session, shell), DelegateHand(session, shell)]

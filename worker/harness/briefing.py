@@ -63,7 +63,7 @@ def _facts(state: State, configured: e.SessionConfigured, now: float) -> str:
         "facts",
         today=datetime.fromtimestamp(now, UTC).strftime("%A, %Y-%m-%d"),
         can_push=_can_push(state),
-        is_review=state.is_review,
+        is_review=state.is_review and not state.is_triage,
         grant=state.grant,
         base=state.base_of(state.repository),
         others=[each.name for each in state.grant.repositories[1:] if not each.submodule],

@@ -1,12 +1,23 @@
 """Reviews a pull request, or another session's work. The gateway, not this list of tools, keeps it from pushing."""
 
 from cowhand import events as e
-from cowhand.tools import Bash, Editor, ReadChecks, ReadGuide, ReadLink, ReadThread, Recall, SearchThreads, SubmitReview
+from cowhand.tools import (
+    Bash,
+    Editor,
+    ReadChecks,
+    ReadGuide,
+    ReadLink,
+    ReadThread,
+    Recall,
+    SearchThreads,
+    SubmitReview,
+    WebSearch,
+)
 from worker.hands import Hands
 from worker.harness.default import DefaultHarness
 from worker.session import LeasedSession
 
-TOOLS = (Bash, Editor, ReadGuide, ReadThread, SearchThreads, ReadChecks, ReadLink, Recall, SubmitReview)
+TOOLS = (Bash, Editor, ReadGuide, ReadThread, SearchThreads, ReadChecks, ReadLink, WebSearch, Recall, SubmitReview)
 
 
 class _Reviewer(DefaultHarness):

@@ -7,7 +7,7 @@ from typing import Any
 import httpx2
 from anthropic.types.beta import BetaMessage
 
-from cowhand.store.money import HOUR_CACHE_TOKENS, PROMPT_TOKENS
+from cowhand.store.money import HOUR_CACHE_TOKENS, PROMPT_TOKENS, SEARCHES
 from worker.models.context import BYTES_PER_TOKEN
 
 
@@ -60,4 +60,13 @@ class Arrival:
             usage.update(expected)
         if not self.is_whole:
             usage["output_tokens"] = max(usage["output_tokens"], self.characters // BYTES_PER_TOKEN)
+        if searches := self._searches():
+            usage[SEARCHES] = searches
         return dict(usage)
+
+    def _searches(self) -> int:
+        if self.message is None:
+            return 0
+        if self.is_whole:
+            return self.message.usage.server_tool_use.web_search_requests if self.message.usage.server_tool_use else 0
+        return sum(block.type == "server_tool_use" for block in self.message.content)

@@ -17,6 +17,7 @@ from worker.models.requests import MIN_TOKENS, as_sent, system_of
 FRAMING_TOKENS = 2000  # the API adds words of its own, such as how to call tools
 RESULT_FRAMING_TOKENS = 200
 MOST_IMAGE_TOKENS = 5000
+SEARCH_RESULT_TOKENS = 50_000  # the API states no limit
 CACHE_SECONDS = 300
 
 
@@ -28,6 +29,7 @@ class WorstCase:
     price: Price
     caches_for_an_hour: bool = False
     passes: int = 1  # how often the API reads the prompt and writes
+    searches: int = 0
 
     @classmethod
     def of(cls, request: e.Json, context: Context, price: Price) -> "WorstCase":
@@ -37,13 +39,16 @@ class WorstCase:
         # Markers for an hour must come before the others, and one that covers a whole prompt is at its end.
         marked = [body.get("cache_control"), body.get("system"), body["messages"][-2:]]
         caches_for_an_hour = b'"ttl":"1h"' in to_json(marked, fallback=lambda omitted: None)
-        return cls(most_prompt_tokens(request, context), price, caches_for_an_hour, passes)
+        searches = sum(tool.get("max_uses", 0) for tool in body.get("tools") or [])
+        tokens = most_prompt_tokens(request, context) + searches * SEARCH_RESULT_TOKENS
+        return cls(tokens, price, caches_for_an_hour, passes + searches, searches)
 
     def cost(self, output_tokens: int) -> float:
         usage = {"cache_creation_input_tokens": self.prompt_tokens, "output_tokens": output_tokens}
         if self.caches_for_an_hour:
             usage[money.HOUR_CACHE_TOKENS] = self.prompt_tokens
-        return money.cost_of(usage, self.price) * money.REGIONAL_FACTOR * self.passes
+        fees = self.searches * money.DOLLARS_A_SEARCH
+        return (money.cost_of(usage, self.price) * self.passes + fees) * money.REGIONAL_FACTOR
 
     def need(self, max_tokens: int) -> Need:
         return Need(least=self.cost(min(MIN_TOKENS, max_tokens)), most=self.cost(max_tokens))

@@ -44,8 +44,13 @@ def _source(workflow: Json) -> str:
     return f"workflow {workflow['workflow_id']}"
 
 
+def _is_open_to_anybody(workflow: Json) -> bool:
+    return str(workflow["event"]).startswith(OPEN_TO_ANYBODY)
+
+
 def _title(workflow: Json) -> str:
-    return str(workflow["name"] or workflow["path"])
+    """With `run-name`, a run may be named after an outsider's issue."""
+    return str(workflow["path"] if _is_open_to_anybody(workflow) else workflow["name"] or workflow["path"])
 
 
 def _of_check_run(run: Json, workflow: Json | None) -> CheckResult:
@@ -59,7 +64,7 @@ def _of_check_run(run: Json, workflow: Json | None) -> CheckResult:
         id=run["id"],
         has_log=app == "github-actions",
         obstacle=HALTED.get(run["conclusion"], ""),
-        may_quote_outsider=workflow is not None and workflow["event"].startswith(OPEN_TO_ANYBODY),
+        may_quote_outsider=workflow is not None and _is_open_to_anybody(workflow),
     )
 
 

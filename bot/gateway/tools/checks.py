@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from bot.access.leaks import may_show
 from bot.forge.cache import GitCache
+from bot.forge.model import CheckResult
 from bot.forge.protocol import Forge, Repo
 from bot.gateway.outsiders import note_outsider
 from bot.gateway.pull_refs import is_from_outsider, is_on_a_branch
@@ -46,13 +47,12 @@ class CheckTools:
         if commit.is_outsiders:
             await note_outsider(self._log, session, source)
         if asked.check is None:
-            reading = await read_checks(commit.repo, commit.id)
-            text, quotes_outsider = reading.text, reading.quotes_outsider
-        else:
-            text, quotes_outsider = await _page_of_log(commit, asked.check, asked)
-        if quotes_outsider and not commit.is_outsiders:
+            return (await read_checks(commit.repo, commit.id)).text
+        if not (check := by_name(await commit.repo.checks(commit.id)).get(asked.check)):
+            raise ToolError(f"{commit.id[:7]} has no check of exactly that name. Leave `check` out to list them.")
+        if check.may_quote_outsider and not commit.is_outsiders:
             await note_outsider(self._log, session, source)
-        return text
+        return await _page_of_log(commit, await commit.repo.explain(check), asked)
 
     async def _resolve(self, state: State, ref: str) -> Commit:
         if pull := PULL_REQUEST.fullmatch(ref):
@@ -78,14 +78,10 @@ class CheckTools:
         return Commit(repo, (await repo.pull(number)).head, await is_from_outsider(repo, number))
 
 
-async def _page_of_log(commit: Commit, name: str, asked: ReadChecks) -> tuple[str, bool]:
-    """And whether it may quote an outsider. Annotations follow the log, so that its lines keep their numbers."""
-    named = by_name(await commit.repo.checks(commit.id))
-    if name not in named:
-        raise ToolError(f"{commit.id[:7]} has no check of exactly that name. Leave `check` out to list them.")
-    check = await commit.repo.explain(named[name])
+async def _page_of_log(commit: Commit, check: CheckResult, asked: ReadChecks) -> str:
+    """Annotations follow the log, so that its lines keep their numbers."""
     log = await commit.repo.log(check)
     parts = [await aside(whole_log, log) if log else check.summary, check.annotations]
     page = await aside(page_of, "\n".join(part.rstrip() for part in parts if part), asked.search, asked.line)
     remark = "" if log else " No log can be had, so this is only its summary and annotations."
-    return f"State on {commit.id[:7]}: {check.state}.{remark}\n{page}", check.may_quote_outsider
+    return f"State on {commit.id[:7]}: {check.state}.{remark}\n{page}"

@@ -24,7 +24,10 @@ MOST_WRITES = 10  # for each request
 MOST_LABELS = 10  # in one call
 
 
-def against_session(state: State) -> str | None:
+def against_session(state: State, asked: WriteIssue) -> str | None:
+    if state.is_triage:
+        only_labels_its_own = asked.number == state.origin.thread and not asked.close
+        return None if only_labels_its_own else f"This session may only label #{state.origin.thread}."
     if state.is_review or state.origin.ancestors:
         return "This session does not change issues."
     if state.planning:
@@ -60,7 +63,7 @@ class IssueTools:
 
     async def _write_issue(self, session: Session, call: ToolCall) -> str:
         asked, state, key = WriteIssue.parse(call.input), session.state, f"{session.id}/issue/{call.id}"
-        if reason := against_session(state) or against_input(asked):
+        if reason := against_session(state, asked) or against_input(asked):
             raise ToolError(reason)
         repo = self._forge.repo(state.repository)
         asked = await _with_real_labels(repo, asked)
@@ -69,8 +72,10 @@ class IssueTools:
             await self._log.emit_event(session.id, e.IssueWriteAsked(), epoch=session.epoch, key=key)
         if (result := await through_the_outbox(self._jobs, key, await _job(session, asked))) is None:
             return QUEUED
-        done = "Opened" if asked.number is None else "Closed" if asked.close else "Changed the labels of"
-        return f"{done} #{result['number']}."
+        if asked.number is None:
+            return f"Opened #{result['number']}."
+        labelled = f"Changed the labels of #{asked.number}." if asked.add_labels or asked.remove_labels else ""
+        return f"{labelled} Closed #{asked.number}.".strip() if asked.close else labelled
 
     async def _admit(self, session: Session, repo: Repo, asked: WriteIssue, call: ToolCall) -> None:
         since = session.state.position_of(e.UserMessage)

@@ -9,6 +9,7 @@ from bot.gateway.tools.calls import ToolCall, Tools
 from bot.prompts import prompt
 from bot.reading.threads import ThreadReader
 from bot.text.invisible import without_invisible
+from bot.text.label import is_our_label
 from cowhand.errors import ToolError
 from cowhand.session.state import State
 from cowhand.store.log import Log, Session
@@ -53,5 +54,5 @@ class ThreadTools:
             total=found.total,
             roles=roles,
             own=state.origin.thread,
-            labels=labels[:MOST_LABELS],
+            labels=[name for name in labels if not is_our_label(name)][:MOST_LABELS],
         )

@@ -6,6 +6,7 @@ from cowhand.testing.model.request import Json
 
 CACHE_WRITE_FACTORS = {"ephemeral_5m_input_tokens": 1.25, "ephemeral_1h_input_tokens": 2}
 US_ONLY_FACTOR = 1.1
+DOLLARS_A_THOUSAND_SEARCHES = 10
 
 
 class Rates(NamedTuple):
@@ -33,7 +34,8 @@ class Bill:
         self.dollars = 0.0
 
     def add(self, message: Json) -> None:
-        self.dollars += self._price(message, output_share=1)
+        searches = message["usage"].get("server_tool_use", {}).get("web_search_requests", 0)
+        self.dollars += self._price(message, output_share=1) + searches * DOLLARS_A_THOUSAND_SEARCHES / 1000
 
     def refund_output(self, message: Json, share: float) -> None:
         self.dollars -= self._price(message, output_share=share) - self._price(message, output_share=0)

@@ -44,6 +44,16 @@ def bash(command: str) -> Reply:
     return call("bash", command=command)
 
 
+def search(query: str, pages: dict[str, str]) -> Reply:
+    """The API's own web search, which has found these titles by URL."""
+    found = [
+        {"type": "web_search_result", "url": url, "title": title, "encrypted_content": "sealed" * 2000}
+        for url, title in pages.items()
+    ]
+    use = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": query}}
+    return Reply((use, {"type": "web_search_tool_result", "tool_use_id": use["id"], "content": found}))
+
+
 def refuse(category: str | None = "cyber", explanation: str | None = None) -> Reply:
     details = {"type": "refusal", "category": category, "explanation": explanation}
     return Reply(stop_reason="refusal", stop_details=details)

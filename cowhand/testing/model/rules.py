@@ -16,6 +16,7 @@ DEFINED_TOOLS = {
     "bash_20250124": "bash",
     "text_editor_20250728": "str_replace_based_edit_tool",
     "memory_20250818": "memory",
+    "web_search_20250305": "web_search",
 }
 FIELDS = {
     kind: {"type", "cache_control", *names.split()}

@@ -16,7 +16,9 @@ def message_for(reply: Reply, request: Request, prompt: Prompt, usage: Json, win
         {"id": f"toolu_{secrets.token_hex(12)}", **block} if block["type"] == "tool_use" else block
         for block in reply.blocks
     ]
-    size = max(1, sum(piece_of(block, "assistant").tokens for block in content))
+    results = [block for block in content if block["type"] == "web_search_tool_result"]
+    found = len(json.dumps(results)) // 4  # billed as input
+    size = max(1, sum(piece_of(block, "assistant").tokens for block in content if block not in results))
     max_tokens, stop_reason = request.body["max_tokens"], reply.stop_reason
     tokens = reply.output_tokens
     if tokens is None:
@@ -28,6 +30,9 @@ def message_for(reply: Reply, request: Request, prompt: Prompt, usage: Json, win
     elif not stop_reason:
         stop_reason = "tool_use" if any(block["type"] == "tool_use" for block in content) else "end_turn"
     usage = usage | {"output_tokens": tokens}
+    if searches := sum(block["type"] == "server_tool_use" for block in content):
+        usage["server_tool_use"] = {"web_search_requests": searches, "web_fetch_requests": 0}
+        usage["input_tokens"] += found
     if request.body.get("compaction"):
         # The API bills a summary only under `iterations`.
         zeros = {name: 0 for name in usage if name.endswith("_tokens")}
@@ -68,6 +73,7 @@ def whole(message: Json) -> Json:
 def events(message: Json) -> Iterator[Json]:
     ending = {name: message[name] for name in ("stop_reason", "stop_sequence", "stop_details")}
     usage = message["usage"] | {"output_tokens": min(1, message["usage"]["output_tokens"])}
+    usage.pop("server_tool_use", None)
     opening: Json = message | dict.fromkeys(ending) | {"content": [], "usage": usage}
     yield {"type": "message_start", "message": opening}
     yield {"type": "ping"}
