@@ -76,3 +76,9 @@ def configure_logging(level: int = logging.INFO) -> None:
     logging.basicConfig(handlers=[_Libraries(logging.WARNING)], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
     logging.getLogger("arq").setLevel(logging.CRITICAL)
+
+
+def count_charge(dollars: float, usage: dict[str, int]) -> None:
+    DOLLARS.inc(max(0, dollars))  # a correction can be negative, and a counter cannot go down
+    for kind, count in usage.items():
+        TOKENS.labels(kind).inc(count)

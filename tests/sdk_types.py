@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import cache
 
 import typing_extensions as t
-from anthropic.types.beta.message_create_params import MessageCreateParamsStreaming
+from anthropic.types.beta.message_create_params import MessageCreateParams
 
 
 @cache
@@ -37,4 +37,4 @@ def fits(value, kind):
 
 
 def is_a_request(body):
-    return fits(body, MessageCreateParamsStreaming)
+    return fits(body, MessageCreateParams)

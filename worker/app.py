@@ -83,6 +83,7 @@ async def open_runtime(
         stack.enter_context(health_check(partial(complaint, settings)))
         ballast = stack.enter_context(closing(Ballast(settings)))
         chores = running(
+            every(1, partial(worker.runtime.model.warmer.refresh_due, log, settings), "model"),
             every(0.25, ballast.adjust, "sandbox"),
             every(min(1, settings.sandbox_idle_seconds), fleet.tend, "sandbox"),
             every(min(60, settings.sandbox_idle_seconds), partial(drop_checkpoints, log.database), "queue"),

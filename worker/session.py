@@ -11,7 +11,7 @@ from cowhand.errors import Park
 from cowhand.store import leases
 from cowhand.store.leases import Lease
 from cowhand.store.log import Session, append, read_events
-from cowhand.telemetry import DOLLARS, TOKENS
+from cowhand.telemetry import count_charge
 from worker.models.meter import Meter
 from worker.runtime import Runtime
 
@@ -78,14 +78,8 @@ class LeasedSession:
             self.position = event.position
             self._news.append(event)
             if isinstance(event, e.Charge):
-                _count(event)
+                count_charge(event.cost, event.usage)
             elif not isinstance(event, e.Step):
                 self.state.apply(event)
         if self.state.stopping:
             self.stop_requested.set()
-
-
-def _count(charge: e.Charge) -> None:
-    DOLLARS.inc(max(0, charge.cost))  # a correction can be negative, and a counter cannot go down
-    for kind, count in charge.usage.items():
-        TOKENS.labels(kind).inc(count)

@@ -116,6 +116,13 @@ def settle(connection: Connection, reservation: Reservation, dollars: float) -> 
     return was_open
 
 
+def settle_without_a_lease(connection: Connection, reservation: Reservation, charge: e.Charge) -> None:
+    """Logs the charge too. A lease that began or ended meanwhile has taken the request for lost, and charged some."""
+    row = connection.execute(delete(reservations).where(r.id == reservation.id).returning(reservations)).first()
+    if row and (rest := charge.cost - row.charged):
+        _log(connection, row, charge if row.lost_at is None else e.Charge(model=charge.model, cost=rest))
+
+
 def shrink(connection: Connection, name: str, dollars: float) -> None:
     connection.execute(update(reservations).where(r.id == name).values(dollars=dollars))
 

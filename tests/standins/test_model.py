@@ -187,6 +187,7 @@ REFUSED = [
     ("malformed", {"messages": [{"content": "Hi"}]}),
     ("temperature", {"temperature": 1}),
     ("max_tokens", {"max_tokens": 128_001}),
+    ("0 cannot be combined with stream", {"max_tokens": 0, "stream": True}),
     ("disabled", {"thinking": {"type": "disabled"}}),
     ("enabled", {"thinking": {"type": "enabled", "budget_tokens": 1024}}),
     ("forced", {"tool_choice": {"type": "any"}}),

@@ -1,5 +1,6 @@
 """The default loop: read new input, ask the model if the caps allow, log, run tools, log."""
 
+import math
 from collections.abc import Sequence
 
 from cowhand import events as e
@@ -11,6 +12,7 @@ from worker.hands.memory import readable_notes
 from worker.harness.briefing import OCCASIONS, briefing_for
 from worker.harness.compaction import Compactor, by_outline, by_summary, by_the_api
 from worker.models.context import Context
+from worker.models.economy import is_dear_to_reread, is_time_to_mention
 from worker.models.failures import PromptTooLong, StaleSummary, StaleThinking
 from worker.models.quotes import WorstCase
 from worker.models.replies import WINDOW_FULL, consequences, refuse_a_rut
@@ -29,6 +31,7 @@ class DefaultHarness:
 
     async def run(self, session: LeasedSession, hands: Hands) -> None:
         briefed = 0  # the position at which the model last knew where things stand
+        mentioned = math.inf  # the dollars that it was last told are left
         if e.AgentPrompt.type not in session.state.latest:
             logged = await self.write_prompt(session, hands)
             briefed = session.position
@@ -47,6 +50,9 @@ class DefaultHarness:
                 briefed = session.position
                 if briefing := await briefing_for(session, context.prompt):
                     await session.emit(briefing)
+            elif is_time_to_mention(session.meter.left, session.state.budget, mentioned):
+                mentioned = session.meter.left
+                await self.mention_budget(session)
             else:
                 refuse_a_rut(context)
                 await self.step(session, context)
@@ -67,12 +73,19 @@ class DefaultHarness:
             await self.compact(session, context, [by_outline])
         return None
 
+    async def mention_budget(self, session: LeasedSession) -> None:
+        last = session.meter.last_reply or e.Charge()
+        await session.emit(e.Aside(text=prompt("low_budget", left=session.meter.left, step=last.cost)))
+
     def is_time_to_compact(self, session: LeasedSession, context: Context) -> bool:
         state, settings = session.state, session.settings
         if context.tokens > window_of(state, settings) * self.compact_at or context.is_full_of_images:
             return True
+        price = price_of(model_of(state, settings), settings)
+        if is_dear_to_reread(context.tokens, price):
+            return True
         # A request reserves the price of missing the cache. Once less than that is left, none of it can be used.
-        worst = WorstCase(context.tokens, price_of(model_of(state, settings), settings))
+        worst = WorstCase(context.tokens, price)
         return context.tokens > COSTLY_TOKENS and session.meter.left < worst.cost(0) * 1.5
 
     async def compact(self, session: LeasedSession, context: Context, compactors: Sequence[Compactor]) -> None:

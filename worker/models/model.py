@@ -25,6 +25,7 @@ from worker.models.meter import Meter
 from worker.models.quotes import Forecast, WorstCase, expected_usage
 from worker.models.replies import MALFORMED, WINDOW_FULL, has_filled_the_window, is_usable, is_well_formed
 from worker.models.silence import Listener, Watch
+from worker.models.warming import Warmer
 
 DEADLINE_SECONDS = 3600
 MOST_OUTAGES = 20  # in a row, which takes about an hour
@@ -34,6 +35,7 @@ MOST_CACHE_MISSES = 3
 class Asker(Listener, Protocol):
     """What a request needs of the session that makes it."""
 
+    id: str
     state: State
     draft: str
     meter: Meter
@@ -43,6 +45,7 @@ class Model:
     def __init__(self, client: anthropic.AsyncAnthropic) -> None:
         self.client = client
         self._messages = client.beta.messages
+        self.warmer = Warmer(client)
         self._turnstile = asyncio.Lock()
         self._was_us_only: bool | None = None  # a workspace's setting, which shows only in replies
 
@@ -79,10 +82,14 @@ class Model:
         expected.max_tokens = worst.tokens_within(reservation.allowance.dollars, wanted)
 
         request = requests.with_max_tokens(request, expected.max_tokens)
+        self.warmer.forget(session.id)
+        sent_at = session.log.clock()
         reply = await self._send(session, context, request, reservation, expected)
         session.meter.bill(reservation, reply)
+        expected.is_regional = self._is_regional(model, self._was_us_only)
+        if requests.can_be_refreshed(request):
+            self.warmer.remember(session.id, request, reply, expected, sent_at)
         if reply.stop_reason == "tool_use" and "extra_body" not in request:
-            expected.is_regional = self._is_regional(model, self._was_us_only)
             session.meter.forecast = Forecast(reply, worst, expected, context.prompt.output_limit)
         if reply.stop_reason == "max_tokens":
             if expected.max_tokens < wanted and reply.usage["output_tokens"] >= expected.max_tokens:

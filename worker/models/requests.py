@@ -57,6 +57,11 @@ def as_sent(request: e.Json) -> e.Json:
     return request | overrides
 
 
+def can_be_refreshed(request: e.Json) -> bool:
+    """Whether it can be sent again with `max_tokens: 0`, and is worth it: a compaction's prompt is not used again."""
+    return not request.keys() & {"extra_body", "compaction", "tool_choice"}
+
+
 def with_max_tokens(request: e.Json, max_tokens: int) -> e.Json:
     if "max_tokens" in request.get("extra_body", {}):
         return request | {"extra_body": request["extra_body"] | {"max_tokens": max_tokens}}

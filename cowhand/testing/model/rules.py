@@ -63,9 +63,11 @@ def _check_options(request: Request) -> None:
     body = request.body
     limit = body.get("max_tokens")
     require(
-        isinstance(limit, int) and 0 < limit <= MAX_OUTPUT_TOKENS,
-        f"max_tokens: must be from 1 to {MAX_OUTPUT_TOKENS}",
+        isinstance(limit, int) and 0 <= limit <= MAX_OUTPUT_TOKENS,
+        f"max_tokens: must be from 0 to {MAX_OUTPUT_TOKENS}",
     )
+    if limit == 0:
+        _check_cache_refresh(body)
     for name in ("temperature", "top_p", "top_k"):
         require(name not in body, f"{name}: not supported")
     effort = body.get("output_config", {}).get("effort") or "medium"
@@ -84,6 +86,18 @@ def _check_options(request: Request) -> None:
         require(COMPACTION_BETA in request.betas, f"compaction: needs the beta {COMPACTION_BETA}")
         require(body["compaction"]["type"] == "summarize", "compaction.type: must be summarize")
         require(not body.get("context_management"), "compaction: cannot be combined with context_management")
+
+
+def _check_cache_refresh(body: Json) -> None:
+    calls_for_output = {
+        "stream": body.get("stream"),
+        "thinking.type: enabled": body.get("thinking", {}).get("type") == "enabled",
+        "output_config.format": body.get("output_config", {}).get("format"),
+        "a forced tool_choice": body.get("tool_choice", {}).get("type") in ("any", "tool"),
+        "compaction": body.get("compaction"),
+    }
+    for name, is_set in calls_for_output.items():
+        require(not is_set, f"max_tokens: 0 cannot be combined with {name}")
 
 
 def _check_tools(tools: list[Json]) -> None:

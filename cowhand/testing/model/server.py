@@ -190,6 +190,8 @@ class ModelStandIn:
         return self.fault(request) if self.fault else None
 
     async def _reply_to(self, request: Request, prompt: Prompt) -> Reply:
+        if request.body["max_tokens"] == 0:  # it only fills the cache
+            return Reply(stop_reason="max_tokens", thinking="none")
         if not request.body.get("compaction"):
             reply = self.script(request)
             return await reply if inspect.isawaitable(reply) else reply
