@@ -82,11 +82,12 @@ async def open_runtime(
         await stack.enter_async_context(gateway.http)
         stack.enter_context(health_check(partial(complaint, settings)))
         ballast = stack.enter_context(closing(Ballast(settings)))
+        model = Model(client)
         chores = running(
-            every(1, partial(worker.runtime.model.warmer.refresh_due, log, settings), "model"),
+            every(1, partial(model.warmer.refresh_due, log, settings), "model"),
             every(0.25, ballast.adjust, "sandbox"),
             every(min(1, settings.sandbox_idle_seconds), fleet.tend, "sandbox"),
             every(min(60, settings.sandbox_idle_seconds), partial(drop_checkpoints, log.database), "queue"),
         )
         await stack.enter_async_context(chores)
-        yield Runtime(settings, log, Model(client), gateway, fleet)
+        yield Runtime(settings, log, model, gateway, fleet)

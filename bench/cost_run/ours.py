@@ -59,10 +59,10 @@ async def bill(root, job, time_passes=True):
             await pass_time(world, seconds if time_passes else 0)
 
         async def run_ci(conclusion):
-            await world.maintainer.check(pull.head_sha, "tests", conclusion=None)
+            run = await world.maintainer.post("check-runs", name="tests", head_sha=pull.head_sha, status="in_progress")
             await world.quiet()
             await wait(CI_SECONDS)
-            await world.maintainer.check(pull.head_sha, "tests", conclusion, log=FAILURE)
+            await world.maintainer.patch(f"check-runs/{run['id']}", conclusion=conclusion, log=FAILURE)
 
         async def turn_ended(count):
             async def has_ended():
