@@ -2,6 +2,8 @@
 
 import json
 import shlex
+import shutil
+import subprocess
 import time
 
 import pytest
@@ -10,6 +12,7 @@ from hypothesis import strategies as st
 
 from cowhand.config.file import parse_config
 from worker.environment import inputs, versions
+from worker.environment.catalogue import KNOWN
 from worker.environment.infer import recipe_of, stated_recipe
 from worker.environment.recipe import Recipe, Suite
 from worker.environment.suites import suite_for
@@ -407,6 +410,14 @@ def test_a_recipe_is_good_only_if_tests_were_seen_to_run():
     assert cause("go", exit_code=0) == "the test command finds no tests"
     assert cause(None, timed_out=True) == "no test was seen to start in time"
     assert cause(None) == "the tests do not start: ImportError: no a"
+
+
+def test_a_tool_that_is_missing_is_not_taken_to_be_there(tmp_path):
+    for name in ("bash", "grep", "sed"):
+        (tmp_path / name).symlink_to(shutil.which(name))
+    for name, known in KNOWN.items():
+        asking = [tmp_path / "bash", "-c", known.version_command]
+        assert subprocess.run(asking, env={"PATH": str(tmp_path)}, capture_output=True).returncode, name
 
 
 def test_a_directory_name_stays_text():

@@ -18,7 +18,7 @@ KNOWN = {
     "nodejs": Known("command -v npm >/dev/null && node -v", ("22", "24", "20")),
     "go": Known("GOTOOLCHAIN=local go version"),
     "rust": Known("cargo -V"),
-    "openjdk": Known("javac -version 2>&1 | grep ^javac | sed 's/ 1\\./ /'", ("21", "17")),
+    "openjdk": Known("javac -version 2>&1 | sed 's/ 1\\./ /' | grep ^javac", ("21", "17")),
     "maven": Known("mvn -v | grep 'Apache Maven'", ("3",)),
     "gradle": Known("gradle -v | grep ^Gradle"),
     "ruby": Known("command -v bundle >/dev/null && ruby -v", ("3",), COMPILERS),
