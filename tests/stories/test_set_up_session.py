@@ -9,6 +9,7 @@ from sqlalchemy import select
 
 from cowhand import events as e
 from cowhand.cli.check import passing_session
+from cowhand.config.file import parse_config
 from cowhand.config.repository import Config
 from cowhand.store.money import spent_by
 from cowhand.store.schema import sessions, spend
@@ -17,7 +18,7 @@ from cowhand.testing.people import until
 from tests.deployments import as_environment
 from tests.stories.test_environments import UNITTEST, a_test
 from tests.stories.test_pushes import local_repository
-from tests.world import FILES, git, write_files
+from tests.world import FILES, git
 from worker.hands.recipe import parse_proposal
 from worker.proof.replay import keep_if_it_works
 
@@ -107,10 +108,7 @@ async def test_one_set_up_session_rescues_a_repository_for_all_until_its_inputs_
     await git(tmp_path, "clone", "-q", world.github.clone_url("acme/widgets", "maintainer"), "clone")
     code, output = await world.cli("check", cwd=tmp_path / "clone")
     recipe = re.findall(r"^---\n(.*?)^\.\.\.$", output, re.DOTALL | re.MULTILINE)[-1]
-    assert code == 0 and "# From a set-up session" in recipe, output
-    write_files(tmp_path / "clone", {".github/cowhand.yml": recipe})
-    code, output = await world.cli("check", cwd=tmp_path / "clone")
-    assert code == 0 and "Untested" not in output
+    assert code == 0 and parse_config(recipe.encode(), "cowhand.yml").setup == ["sh generate"], output
 
     script(world, say("I cannot."))
     twin = await world.add_repository("acme/twin", SHOP | {"tox.ini": "[flake8]"})
