@@ -111,7 +111,7 @@ def copy_session(connection, session_id, count):
     connection.execute(
         insert(schema.sessions), [{**row, "id": each, "created_at": row.created_at - n} for n, each in enumerate(ids)]
     )
-    for table in (schema.events, schema.charges):
+    for table in (schema.events, schema.charges, schema.summaries):
         rows = connection.execute(select(table).filter_by(session_id=session_id)).mappings().all()
         connection.execute(insert(table), [{**row, "session_id": each} for each in ids for row in rows])
 

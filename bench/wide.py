@@ -118,7 +118,7 @@ async def logs():
 
 async def sessions():
     pairs = Pairs("10,000, 100,000 sessions")
-    async with deployed("up", api_key=API_KEY) as world, visiting(world, "operator") as visitor:
+    async with deployed("up", api_key=API_KEY) as world:
         template = await world.session(await world.work())
         for more in (10_000, 90_000):
             await add_idle_sessions(world, template.id, more)
@@ -127,9 +127,6 @@ async def sessions():
             await world.maintainer.label(issue)
             await world.rested(issue)
             pairs.seconds["first request"].append(world.model.requests[asked].arrived - began)
-            for path in ("/sessions", "/spend"):
-                async with pairs.timing(f"dashboard {path}"):
-                    await visitor.page(path)
             async with pairs.timing("API list"):
                 await api_of(world).list()
             for command in (["sessions"], ["usage"], ["backup", world.root / "backup"]):

@@ -3,7 +3,7 @@ from dataclasses import dataclass
 
 import aiohttp
 
-from cowhand.errors import Misconfigured
+from cowhand.errors import Misconfigured, Missing
 
 
 @dataclass(frozen=True)
@@ -11,6 +11,7 @@ class Finding:
     name: str
     text: str  # what was found or, if it is not well, the remedy
     is_well: bool = True
+    wants: str | None = None  # the variable that is missing
 
 
 async def examine(name: str, check: Awaitable[str]) -> Finding:
@@ -18,7 +19,7 @@ async def examine(name: str, check: Awaitable[str]) -> Finding:
     try:
         return Finding(name, await check)
     except Misconfigured as error:
-        return Finding(name, str(error), is_well=False)
+        return Finding(name, str(error), is_well=False, wants=error.variable if isinstance(error, Missing) else None)
 
 
 async def check_health(http: aiohttp.ClientSession, url: str, remedy: str) -> str:

@@ -7,6 +7,14 @@ class Misconfigured(Exception):
     """A person has to change something first. The text says what."""
 
 
+class Missing(Misconfigured):
+    """A variable has to be given, and set-up can ask for it."""
+
+    def __init__(self, variable: str, message: str) -> None:
+        super().__init__(message)
+        self.variable = variable
+
+
 class Failure(Exception):
     """Ends a turn. The thread is told the layer, the cause and the next step."""
 

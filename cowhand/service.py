@@ -11,6 +11,7 @@ from typing import Any
 from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
 
 import aiohttp
+import certifi
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from sqlalchemy.exc import SQLAlchemyError
@@ -43,6 +44,9 @@ async def serving(app: web.Application, host: str, port: int) -> AsyncIterator[s
 @cache
 def tls_context(ca_file: Path | None) -> ssl.SSLContext:
     context = ssl.create_default_context()
+    system = ssl.get_default_verify_paths()
+    if not (system.cafile or system.capath):
+        context.load_verify_locations(certifi.where())  # python.org's Python for macOS comes with no authorities
     if ca_file:
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Python 3.13's default, which many company roots fail
         try:
@@ -57,8 +61,8 @@ def trusted_certificates(settings: Settings) -> str | None:
     if settings.ca_file is None:
         return None
     tls_context(settings.ca_file)  # explains a file that cannot be used
-    system = ssl.get_default_verify_paths().cafile
-    text = "".join(Path(path).read_text("latin-1") for path in (system, settings.ca_file) if path)
+    system = ssl.get_default_verify_paths().cafile or certifi.where()
+    text = "".join(Path(path).read_text("latin-1") for path in (system, settings.ca_file))
     # Sandboxes get this, so a private key in the same file must stay behind.
     return "".join(f"{each}\n" for each in re.findall(r"-+BEGIN CERTIFICATE-+[^-]+-+END CERTIFICATE-+", text))
 

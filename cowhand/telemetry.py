@@ -2,17 +2,22 @@
 
 import logging
 import sys
+import time
 import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import get_args
 
 import structlog
 from prometheus_client import Counter, Gauge, Histogram
 from sqlalchemy.exc import SQLAlchemyError
+from structlog.typing import Processor
 
 from cowhand.errors import Layer
 
 logger = structlog.get_logger()
+slow_work: dict[str, str] = {}  # how far each download has got, in a sentence
 
 ERRORS = Counter("cowhand_errors", "Failures, by the layer that failed.", ["layer"])
 SECONDS = Histogram(
@@ -53,6 +58,26 @@ def record_error(layer: Layer, error: BaseException, **context: object) -> None:
     logger.warning("error", layer=layer, **_outline(error), **context)
 
 
+@contextmanager
+def showing_progress(name: str) -> Iterator[Callable[[str], None]]:
+    """On a terminal, each sentence replaces the one before."""
+    shown_at = 0.0
+
+    def show(sentence: str) -> None:
+        nonlocal shown_at
+        slow_work[name] = sentence
+        if sys.stderr.isatty() and time.monotonic() > shown_at + 0.5:
+            shown_at = time.monotonic()
+            print(f"\r\x1b[K{sentence}", end="", file=sys.stderr, flush=True)
+
+    try:
+        yield show
+    finally:
+        slow_work.pop(name, None)
+        if shown_at:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+
+
 class _Libraries(logging.Handler):
     """Libraries quote requests, results and exceptions, so their words are left out."""
 
@@ -62,13 +87,13 @@ class _Libraries(logging.Handler):
         logger.warning("library", logger=record.name, line=_place(record.pathname, record.lineno), **details)
 
 
-def configure_logging(level: int = logging.INFO) -> None:
+def configure_logging(level: int = logging.INFO, for_terminal: Processor | None = None) -> None:
     structlog.configure(
         processors=[
             structlog.contextvars.merge_contextvars,
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper(fmt="iso"),
-            structlog.processors.JSONRenderer(),
+            for_terminal if for_terminal and sys.stderr.isatty() else structlog.processors.JSONRenderer(),
         ],
         wrapper_class=structlog.make_filtering_bound_logger(level),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),

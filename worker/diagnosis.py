@@ -1,22 +1,25 @@
 """Whether this machine could run a session."""
 
+import os
 import secrets
 from dataclasses import replace
 
 import anthropic
 
-from cowhand.config.settings import Settings
-from cowhand.errors import Failure, Misconfigured
+from cowhand.config.keys import stored_model_variables
+from cowhand.config.settings import MODEL_FILE, Settings
+from cowhand.errors import Failure, Misconfigured, Missing
 from cowhand.store.money import price_of
 from worker.app import first_working_provider
 from worker.environment.infer import DEFAULT_IMAGE
 from worker.models.clients import open_client
+from worker.models.failures import explain_account
 from worker.sandbox.fleet import limits
 from worker.sandbox.link import Link
 from worker.sandbox.provider import SandboxError
 
+KEY = "ANTHROPIC_API_KEY"
 MODEL_REMEDIES = {
-    401: "The key was refused. Check ANTHROPIC_API_KEY, or your cloud's credentials.",
     403: "These credentials may not use this model. Grant it, or set COWHAND_MODEL.",
     404: "There is no such model for these credentials. Set COWHAND_MODEL.",
 }
@@ -33,8 +36,7 @@ async def check_model(settings: Settings) -> str:
     except Failure as failure:
         raise Misconfigured(f"{failure} {failure.next_step}") from None
     except anthropic.APIStatusError as error:
-        said = f"{settings.model}: {error.api_message or error.message}"
-        raise Misconfigured(f"{MODEL_REMEDIES.get(error.status_code, '')} ({said})".strip()) from None
+        raise _explain(error, settings) from None
     except anthropic.APIError:
         raise Misconfigured("No answer. Check ANTHROPIC_BASE_URL, HTTPS_PROXY and COWHAND_CA_FILE.") from None
     except Misconfigured:
@@ -42,6 +44,44 @@ async def check_model(settings: Settings) -> str:
     except Exception as error:  # each cloud's library has errors of its own, whose text may quote a credential
         raise Misconfigured(f"{type(error).__name__}. Check your credentials for {settings.model_provider}.") from None
     return f"{settings.model} answers"
+
+
+def _explain(error: anthropic.APIStatusError, settings: Settings) -> Misconfigured:
+    said = error.api_message or error.message
+    if "anthropic-workspace-id" in said:
+        remedy = "Name the workspace in ANTHROPIC_WORKSPACE_ID, or use a key of one workspace."
+        return Missing("ANTHROPIC_WORKSPACE_ID", f"This key needs the right workspace to be named. {remedy}")
+    if failure := explain_account(error):
+        return Misconfigured(f"{failure} Raise it in the Claude Console.")
+    remedy = _refusal(settings) if error.status_code == 401 else MODEL_REMEDIES.get(error.status_code, "")
+    return Misconfigured(f"{remedy} ({settings.model}: {said})".strip())
+
+
+def _refusal(settings: Settings) -> str:
+    key = os.environ.get(KEY) if settings.model_provider == "anthropic" else None
+    if not key:
+        return f"The credentials for {settings.model_provider} were refused."
+    is_stored = key == stored_model_variables(settings.home).get(KEY)
+    source = f"stored in {settings.home / MODEL_FILE}" if is_stored else "exported in this shell's environment"
+    return f"The key was refused. It is the {KEY} that is {source}."
+
+
+async def settle_key(settings: Settings) -> str | None:
+    """Tries the key with a request that is free, and says if it is refused. A stored key then takes its place."""
+    if settings.model_provider != "anthropic" or not os.environ.get(KEY):
+        return None
+    try:
+        async with open_client(settings) as client:
+            await client.models.retrieve(settings.model, timeout=5)
+    except anthropic.AuthenticationError:
+        refusal, stored = _refusal(settings), stored_model_variables(settings.home).get(KEY)
+        if not stored or stored == os.environ[KEY]:
+            return f"{refusal} Sessions will fail until it is replaced."
+        os.environ[KEY] = stored
+        return f"{refusal} Cowhand uses the one in {settings.home / MODEL_FILE} instead."
+    except anthropic.APIError:  # not every server has that route, and an outage passes
+        pass
+    return None
 
 
 async def check_sandbox(settings: Settings, recorded: str | None = None) -> str:

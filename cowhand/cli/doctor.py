@@ -16,6 +16,7 @@ from cowhand.cli.support import open_log
 from cowhand.config.settings import Settings, load_settings
 from cowhand.diagnosis import Finding, check_health, examine
 from cowhand.errors import Misconfigured
+from cowhand.program import pasteable
 from cowhand.service import outbound_http
 from cowhand.session.timeline import printable
 from cowhand.store import facts
@@ -39,7 +40,7 @@ async def _show(findings: AsyncIterator[Finding]) -> int:
     problems = 0
     async for finding in findings:
         verdict = click.style("ok  ", fg="green") if finding.is_well else click.style("FAIL", fg="red")
-        click.echo(f"{verdict} {finding.name:<14} {printable(finding.text)}")
+        click.echo(f"{verdict} {finding.name:<14} {pasteable(printable(finding.text))}")
         problems += not finding.is_well
     return problems
 

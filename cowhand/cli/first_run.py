@@ -1,22 +1,56 @@
-"""What `cowhand up` does while there is no App."""
+"""What `cowhand up` does until there is an App that is installed."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 import click
 
-from bot.web.setup import Setup
+from bot.web.setup.flow import MODEL, Setup, Step, needs_set_up
+from bot.web.setup.pages import SetupPages
+from bot.web.setup.progress import setup_link
 from cowhand.config.settings import Settings
 from cowhand.service import outbound_http, serving
+from cowhand.store.database import Database
 from worker.diagnosis import check_model, check_sandbox
 
+TICK_SECONDS = 0.25
 
-async def set_up(settings: Settings) -> None:
+
+@asynccontextmanager
+async def setting_up(settings: Settings, database: Database) -> AsyncIterator[bool]:
+    """Waits until set-up is done, and yields whether any was needed. Its last page is served until the block ends."""
     async with outbound_http(settings) as http:
-        setup = Setup(settings, http, {"Model": check_model, "Sandbox": check_sandbox})
+        if not await needs_set_up(settings, http, database):
+            yield False
+            return
+        setup = Setup(http, database, {MODEL: check_model, "Sandbox": check_sandbox})
         try:
-            async with serving(setup.application(), settings.host, settings.port) as url:
-                local = url.replace("0.0.0.0", "127.0.0.1").replace("[::]", "[::1]")
-                setup.base_url = (settings.public_url or local).rstrip("/")
-                click.echo("There is no GitHub App yet. To set one up, open this link, which works once:\n")
-                click.echo(f"    {setup.base_url}/setup?token={setup.link_token}\n")
-                await setup.finished.wait()
+            async with serving(SetupPages(setup).application(), settings.host, settings.port) as url:
+                click.echo("Welcome to Cowhand. To set it up, open this link, which works once:\n")
+                click.echo(f"    {setup_link(settings.home, settings.address_for_browsers(url))}\n")
+                await _follow(setup)
+                yield True
+            setup.forget()
         finally:
             await setup.close()
+
+
+async def _follow(setup: Setup) -> None:
+    said = ""
+    while not setup.is_finished:
+        if (news := _news(setup, await setup.look())) not in ("", said):
+            click.echo(said := news)
+        await asyncio.sleep(TICK_SECONDS)
+
+
+def _news(setup: Setup, step: Step) -> str:
+    if step == "register":
+        return "The model and a sandbox work. Next, register the App in your browser."
+    if not (app := setup.answer.app):
+        return setup.answer.problem
+    return {
+        "install": f"The App {app.slug} belongs to {app.owner}. Install it: {app.url}/installations/new",
+        "approval": f"Waiting for an owner of {app.owner} to approve the installation.",
+        "starting": "The App is installed.",
+    }.get(step, "")

@@ -6,6 +6,7 @@ It runs in a home of its own and listens to nothing, so it cannot act on any oth
 import asyncio
 import secrets
 import tempfile
+from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
 from functools import partial
@@ -15,18 +16,22 @@ from sqlalchemy import Connection, insert, select
 
 from bot.app import open_bot
 from bot.forge.errors import Refused, Unavailable
+from bot.forge.github.diagnosis import examine_hearing
+from bot.forge.github.forge import GitHub
 from bot.forge.protocol import Repo
 from bot.intake.schedule import OpenOwnIssue
 from bot.intake.trigger import sessions_of
 from cowhand import events as e
 from cowhand.cli.support import open_log
 from cowhand.config.settings import Settings
-from cowhand.diagnosis import Finding
+from cowhand.diagnosis import Finding, examine
 from cowhand.prompts import prompt
 from cowhand.session.timeline import gist, one_line
 from cowhand.store import schema
 from cowhand.store.log import Log, Session
+from cowhand.telemetry import showing_progress
 from worker.app import open_worker
+from worker.billed import check_billed_usage
 
 BUDGET = 1
 STEPS = {
@@ -53,6 +58,7 @@ async def try_live(settings: Settings, name: str) -> AsyncIterator[Finding]:
             return
         gateway = await stack.enter_async_context(bot.open_gateway("127.0.0.1", 0))
         task = prompt("live_check", file=f"cowhand-check-{secrets.token_hex(3)}.txt")
+        began, began_on_forge = log.clock(), bot.forge.now()
         await bot.jobs.add("live", OpenOwnIssue(**dict(repo.id), title="Cowhand's live check", prompt=task))
         opened = await bot.jobs.wait_for("live", 120) or {"error": "GitHub did not answer."}
         if "error" in opened:
@@ -67,9 +73,27 @@ async def try_live(settings: Settings, name: str) -> AsyncIterator[Finding]:
                         yield finding
                 finally:
                     await worker.runtime.fleet.clear()
+            pulls = [pull for each in await sessions_of(log, repo.id, number) for pull in each.state.pulls.values()]
+            if pulls and isinstance(bot.forge, GitHub):
+                async for finding in examine_hearing(bot.forge, repo, pulls[0].number, began_on_forge):
+                    yield finding
         finally:
             cleaned = await _clean_up(repo, number, await sessions_of(log, repo.id, number))
         yield cleaned
+        with showing_progress("usage") as show:
+            show("Waiting for the Console's usage report, which can take ten minutes.")
+            billed = await examine("billed usage", check_billed_usage(settings, await _tokens_used(log), began))
+        yield billed
+
+
+async def _tokens_used(log: Log) -> Counter[str]:
+    """By every session, since one may have had help with its set-up."""
+    used: Counter[str] = Counter()
+    for session_id in await log.database.read(lambda c: c.scalars(select(schema.sessions.c.id)).all()):
+        async for event in log.scan(session_id):
+            if isinstance(event, e.Charge):
+                used.update(event.usage)
+    return used
 
 
 async def _follow(log: Log, repo: Repo, number: int) -> AsyncIterator[Finding]:

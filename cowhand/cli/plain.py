@@ -13,7 +13,7 @@ from bot.app import open_plain_gateway
 from bot.forge.plain import PlainHost
 from bot.intake.terminal import Terminal
 from cowhand import events as e
-from cowhand.cli.display import show
+from cowhand.cli.display import tell
 from cowhand.cli.support import find_session, open_log
 from cowhand.config.settings import load_settings
 from cowhand.errors import Misconfigured
@@ -94,9 +94,9 @@ async def _show_turn(log: Log, session_id: str, start: int) -> e.StatusIdle:
         if isinstance(event, e.SessionError):
             event = event.model_copy(update={"next_step": _for_a_terminal(event.next_step)})
         elif isinstance(event, e.StatusIdle):
-            show(event.model_copy(update={"detail": _for_a_terminal(event.detail)}))
+            tell(event.model_copy(update={"detail": _for_a_terminal(event.detail)}))
             return event
-        show(event)
+        tell(event)
     raise AssertionError("a log has no end")
 
 

@@ -8,6 +8,7 @@ import click
 
 from cowhand.clock import Clock
 from cowhand.errors import Misconfigured, ToolError
+from cowhand.program import pasteable
 
 if TYPE_CHECKING:
     from cowhand.config.settings import Settings
@@ -35,7 +36,7 @@ def asynchronous(command: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P,
         except asyncio.CancelledError:
             raise click.exceptions.Exit(130) from None
         except (Misconfigured, ToolError) as error:
-            raise click.ClickException(str(error)) from None
+            raise click.ClickException(pasteable(str(error))) from None
 
     return run
 
@@ -61,7 +62,7 @@ async def find_session(log: "Log", prefix: str) -> "Session":
     found = await log.database.read(lambda connection: connection.scalars(query).all())
     if len(found) != 1:
         problem = "More than one session starts with" if found else "There is no session"
-        raise click.ClickException(f"{problem} {prefix}. `cowhand sessions` lists them.")
+        raise click.ClickException(pasteable(f"{problem} {prefix}. `cowhand sessions` lists them."))
     return await log.get_session(found[0])
 
 

@@ -3,10 +3,14 @@
 import json
 import os
 import tempfile
+import time
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
-from cowhand.config.settings import APP_FILE, KEY_FILE, MODEL_FILE
+from dotenv import dotenv_values
+
+from cowhand.config.settings import APP_FILE, KEY_FILE, MODEL_FILE, encoding_of
 
 
 def write_private(path: Path, data: bytes) -> None:
@@ -35,5 +39,20 @@ def store_app(home: Path, private_key: bytes, settings: Mapping[str, object]) ->
     write_private(home / APP_FILE, _dotenv({f"COWHAND_{k.upper()}": str(v) for k, v in values.items() if v}))
 
 
-def store_model_key(home: Path, key: str) -> None:
-    write_private(home / MODEL_FILE, _dotenv({"ANTHROPIC_API_KEY": key}))
+def set_app_aside(home: Path) -> None:
+    """Its keys cannot be had from GitHub again, so they are kept."""
+    if (home / APP_FILE).exists():
+        (home / "former-apps").mkdir(mode=0o700, exist_ok=True)
+        kept = Path(tempfile.mkdtemp(dir=home / "former-apps", prefix=time.strftime("%Y-%m-%d-")))
+        for name in (APP_FILE, KEY_FILE):
+            with suppress(FileNotFoundError):
+                (home / name).rename(kept / name)
+
+
+def stored_model_variables(home: Path) -> dict[str, str]:
+    values = dotenv_values(home / MODEL_FILE, interpolate=False, encoding=encoding_of(home / MODEL_FILE))
+    return {name: value for name, value in values.items() if value}
+
+
+def store_model_variables(home: Path, variables: Mapping[str, str]) -> None:
+    write_private(home / MODEL_FILE, _dotenv({**stored_model_variables(home), **variables}))

@@ -1,12 +1,25 @@
 """The operator's settings, from COWHAND_* variables. docs/settings.md describes each."""
 
+import codecs
 import os
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-from dotenv import load_dotenv
-from pydantic import BaseModel, BeforeValidator, Field, PositiveFloat, PositiveInt, SecretStr, ValidationError
+from dotenv import dotenv_values, load_dotenv
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from cowhand.errors import Misconfigured
@@ -112,6 +125,23 @@ class Settings(BaseSettings):
     hand_patience_seconds: PositiveFloat = 60
     ca_file: Path | None = None
 
+    @field_validator("*", mode="before")
+    @classmethod
+    def _ignore_case_of_choices(cls, value: object, info: ValidationInfo) -> object:
+        is_choice = "Literal" in str(cls.model_fields[info.field_name or ""].annotation)
+        return value.strip().lower() if is_choice and isinstance(value, str) else value
+
+    @field_validator("public_url", "github_url", "github_api_url")
+    @classmethod
+    def _require_scheme(cls, url: str | None) -> str | None:
+        if url is not None and not re.fullmatch(r"https?://[^\s/]\S*", url.strip(), re.IGNORECASE):
+            raise ValueError("it has to start with https:// or http://")
+        return url and url.strip()
+
+    def address_for_browsers(self, listening_at: str) -> str:
+        local = listening_at.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
+        return (self.public_url or local).rstrip("/")
+
     @property
     def database(self) -> str:
         if self.database_url:
@@ -150,15 +180,39 @@ class Settings(BaseSettings):
             raise Misconfigured(f"Set {', '.join(missing)}. docs/settings.md says where each comes from.")
 
 
+def encoding_of(path: Path) -> str:
+    """PowerShell and Notepad save UTF-16, or UTF-8 with a mark."""
+    data = path.read_bytes() if path.is_file() else b""
+    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    with suppress(UnicodeDecodeError):
+        if "\0" not in data.decode(encoding):
+            return encoding
+    raise Misconfigured(f"{path} cannot be read as text. Save it as UTF-8.")
+
+
+def _explain(error: ValidationError, app_file: Path | None) -> str:
+    stored = [name.upper() for name in dotenv_values(app_file, encoding=encoding_of(app_file))] if app_file else []
+    problems = []
+    for each in error.errors():
+        field, is_unknown = str(each["loc"][0]).upper(), each["type"] == "extra_forbidden"
+        name = field if is_unknown and field in stored else f"COWHAND_{field}"
+        place = f" in {app_file}" if name in stored and (is_unknown or not os.environ.get(name)) else ""
+        problem = "there is no such setting" if is_unknown else each["msg"].removeprefix("Value error, ")
+        problems.append(f"{name}{place}: {problem}")
+    return "\n".join(problems)
+
+
 def load_settings(with_app: bool = True, **overrides: Any) -> Settings:
     """Variables win over what setup has stored in the home directory. A worker leaves the App's keys there."""
+    app_file = None
     try:
         home = Settings(**overrides).home.expanduser().resolve()
-        load_dotenv(home / MODEL_FILE, interpolate=False)
-        settings = Settings(_env_file=home / APP_FILE if with_app else None, **overrides)
+        load_dotenv(home / MODEL_FILE, interpolate=False, encoding=encoding_of(home / MODEL_FILE))
+        app_file = home / APP_FILE if with_app else None
+        encoding = encoding_of(app_file) if app_file else None
+        settings = Settings(_env_file=app_file, _env_file_encoding=encoding, **overrides)
     except ValidationError as error:
-        problems = (f"COWHAND_{str(each['loc'][0]).upper()}: {each['msg']}" for each in error.errors())
-        raise Misconfigured("\n".join(problems)) from None
+        raise Misconfigured(_explain(error, app_file)) from None
     except ValueError as error:
         raise Misconfigured(f"{error}: it must be JSON.") from None
     settings.home = home

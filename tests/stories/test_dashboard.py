@@ -22,7 +22,7 @@ from tests.deployments import InProcess
 from tests.visitors import allow_sign_in, copy_of, field, visiting
 from tests.world import FIX, MAIN_JOB, OPEN, commit
 
-OPEN_TO_ALL = ("/webhook", "/healthz", "/static/", "/auth/")
+OPEN_TO_ALL = ("/webhook", "/healthz", "/static/", "/auth/", "/setup")
 MARKUP = '<img src=x onerror="alert(1)"><script>alert(2)</script></textarea></pre></title><b id=x>'
 
 

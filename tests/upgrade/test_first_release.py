@@ -129,7 +129,7 @@ async def go_on(world, played):
 
 async def open_everywhere(world, sessions):
     async with visiting(world, "operator") as operator:
-        listing = await operator.page("/")
+        listing = await operator.page("/sessions")
         for session in sessions:
             assert session.id in listing
             assert "The answer is wrong" in await operator.page(f"/sessions/{session.id}")

@@ -8,7 +8,7 @@ import httpx2
 from yarl import URL
 
 from cowhand.config.settings import Settings
-from cowhand.errors import Misconfigured
+from cowhand.errors import Misconfigured, Missing
 from cowhand.service import proxy_for, tls_context
 
 CLIENTS = {
@@ -39,7 +39,7 @@ def open_client(settings: Settings) -> anthropic.AsyncAnthropic:
     except (anthropic.AnthropicError, ValueError) as error:
         raise Misconfigured(f"Cannot use {provider}: {error}") from None
     if provider == "anthropic" and not (client.api_key or client.auth_token or client.credentials):
-        raise Misconfigured("Set ANTHROPIC_API_KEY.")
+        raise Missing("ANTHROPIC_API_KEY", "Set ANTHROPIC_API_KEY.")
     # The SDK reads this variable only to exchange an identity for a token, which then needs no header.
     workspace = os.environ.get("ANTHROPIC_WORKSPACE_ID", "").strip()
     if provider == "anthropic" and workspace and not client.credentials:

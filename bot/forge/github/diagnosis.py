@@ -1,12 +1,17 @@
 """Whether GitHub and the bot can reach each other, and the App has what it needs."""
 
-from collections.abc import AsyncIterator, Awaitable
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from bot.forge.cache import GitCache
 from bot.forge.errors import Refused, Unavailable
 from bot.forge.github.forge import GitHub
 from bot.forge.github.manifest import read_manifest
+from bot.forge.github.payloads import timestamp
 from bot.forge.model import RepositoryInfo
+from bot.forge.protocol import Repo
 from cowhand.diagnosis import Finding, check_health, examine
 from cowhand.errors import Misconfigured
 from cowhand.events import Json
@@ -120,3 +125,45 @@ async def _webhook(github: GitHub) -> str:
             raise Misconfigured(f"The last delivery failed ({latest['status']}). Can GitHub reach {expected}?")
         return "the last delivery arrived"
     return "no delivery has been sent yet"
+
+
+async def examine_hearing(github: GitHub, repo: Repo, pull: int, since: float) -> AsyncIterator[Finding]:
+    """`pull` is a scratch pull request, whose issue was opened after `since`."""
+    yield await _ask("polling", _review_is_polled(github, repo, pull))
+    yield await _ask("delivery", _webhook_arrived(github, repo, since))
+
+
+@retry(retry=retry_if_exception_type(Misconfigured), wait=wait_fixed(2), stop=stop_after_delay(60), reraise=True)
+async def _within_a_minute(look: Callable[[], Awaitable[str]]) -> str:
+    return await look()
+
+
+async def _review_is_polled(github: GitHub, repo: Repo, pull: int) -> str:
+    """Polling reads a thread only if the list of threads says that it has changed."""
+    found = await repo.describe()
+    before = await github.last_activity(repo.id.installation, found) or 0
+    await asyncio.sleep(2)  # GitHub's times are whole seconds
+    await repo.post_review(pull, "This review tries whether polling sees one.", None, [])
+
+    async def look() -> str:
+        has_moved = (await github.last_activity(repo.id.installation, found) or 0) > before
+        is_listed = pull in [thread.number for thread in await repo.threads_changed_since(before + 1)]
+        if not (has_moved and is_listed and await repo.comments(pull, "review")):
+            raise Misconfigured("A review was not seen within a minute. Set COWHAND_PUBLIC_URL, and use webhooks.")
+        return "saw a review"
+
+    return await _within_a_minute(look)
+
+
+async def _webhook_arrived(github: GitHub, repo: Repo, since: float) -> str:
+    if not github.app.settings.public_url:
+        return "not tried, since COWHAND_PUBLIC_URL is unset"
+
+    async def look() -> str:
+        for each in await github.app.api.getitem("/app/hook/deliveries?per_page=100"):
+            is_ours = each["repository_id"] == repo.id.repository and timestamp(each["delivered_at"]) >= int(since)
+            if is_ours and 200 <= each["status_code"] < 300:
+                return f"the running bot took GitHub's `{each['event']}` webhook"
+        raise Misconfigured('No webhook arrived. "Advanced", in the App\'s settings, shows what GitHub was answered.')
+
+    return await _within_a_minute(look)

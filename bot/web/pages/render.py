@@ -19,7 +19,12 @@ from cowhand.session.proof import proof_lines
 from cowhand.session.timeline import call_text, gist, one_line, printable
 
 LONGEST_DIFF = 300_000
-STATIC = {"style.css": "text/css", "forms.js": "text/javascript", "live.js": "text/javascript"}
+STATIC = {
+    "style.css": "text/css",
+    "forms.js": "text/javascript",
+    "live.js": "text/javascript",
+    "setup.js": "text/javascript",
+}
 _CONTENT = {name: (files("bot.web.pages") / "static" / name).read_bytes() for name in STATIC}
 _VERSION = hashlib.sha256(b"".join(_CONTENT.values())).hexdigest()[:10]
 _MARKDOWN = MarkdownIt("commonmark", {"html": False, "breaks": True}).enable("table").disable("image")

@@ -15,6 +15,7 @@ from bot.forge.protocol import Forge
 from bot.web.pages.render import page, redirect
 from bot.web.pages.tickets import SECONDS, Purpose, Tickets
 from cowhand.config.settings import Settings, load_settings
+from cowhand.program import program
 from cowhand.store.database import Database
 
 OWN_PATH = re.compile(r"/(?![/\\])[!-~]{0,1000}")
@@ -49,6 +50,8 @@ class SignIn:
         self._tickets = Tickets(settings, database)
         self._public_url = (settings.public_url or "").rstrip("/")
         self._is_secure = self._public_url.startswith("https:")
+        is_local = not settings.public_url and settings.host == "127.0.0.1"
+        self._program = program() if is_local else "cowhand"  # strangers are told no path of this machine
         self._has_github = bool(settings.client_id and settings.client_secret)
 
     def routes(self) -> list[web.RouteDef]:
@@ -68,12 +71,12 @@ class SignIn:
 
     def invitation(self, problem: str = "", then: str = "/", status: int = 401) -> web.Response:
         github = self._has_github and f"{self._public_url}/auth/github?{urlencode({'then': then})}"
-        return page("sign_in", status, github=github, problem=problem)
+        return page("sign_in", status, github=github, problem=problem, program=self._program)
 
     async def _by_link(self, request: web.Request) -> web.Response:
         if not await self._tickets.use_up("link", request.query.get("token", "")):
             return self.invitation("That link has been used, or is more than ten minutes old.")
-        return await self.admit(request, None, "/")
+        return await self.admit(request, None, redirect("/"))
 
     async def _to_github(self, request: web.Request) -> web.Response:
         if not self._has_github:
@@ -99,16 +102,17 @@ class SignIn:
             return self.invitation(str(refusal), attempt["then"])
         except Unavailable:
             return self.invitation("GitHub did not answer. Try again.", attempt["then"], 503)
-        return self._with_cookie(await self.admit(request, login, attempt["then"]), "attempt", "", _tab(state))
+        onward = await self.admit(request, login, redirect(attempt["then"]))
+        return self._with_cookie(onward, "attempt", "", _tab(state))
 
-    async def admit(self, request: web.Request, login: str | None, then: str) -> web.Response:
+    async def admit(self, request: web.Request, login: str | None, response: web.Response) -> web.Response:
         """Forms in this browser's other tabs go on working."""
         viewer = await self.viewer(request)
         if not viewer or viewer.login != login:
             viewer = Viewer(login, secrets.token_urlsafe(24))
         await self._tickets.use_up("sign-in", self._cookie(request, "sign-in"))
         ticket = await self._tickets.issue("sign-in", viewer.holder, **asdict(viewer))
-        return self._with_cookie(redirect(then), "sign-in", ticket)
+        return self._with_cookie(response, "sign-in", ticket)
 
     def _callback(self, request: web.Request) -> str:
         return f"{self._public_url or f'{request.scheme}://{request.host}'}/auth/callback"

@@ -63,6 +63,9 @@ class Administration(Hub):
             self._announce_selection(installation, "added", added)
         return installation
 
+    def approve_installation(self) -> None:
+        self.add_to_installation(*self.installation_requests.pop().repositories)
+
     def remove_from_installation(self, repo: Repository) -> None:
         if installation := repo.installation:
             repo.installation = None

@@ -32,6 +32,15 @@ class Delivery(Record):
         return self.payload.get("action")
 
 
+@dataclass(eq=False, kw_only=True)
+class InstallationRequest(Record):
+    repositories: list[Repository]
+
+
+def slug_of(name: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")
+
+
 class Hub(Registry):
     session: aiohttp.ClientSession
 
@@ -40,7 +49,10 @@ class Hub(Registry):
         self.root = root.resolve()
         self.url = self.api_url = ""
         self.storage_url = ""  # another origin, for signed links
-        self.app: App | None = None
+        self.app: App | None = None  # the latest to be registered, which alone can sign in
+        self.taken_slugs: set[str] = set()
+        self.installation_needs_approval = False  # the person at the browser is no owner
+        self.installation_requests: list[InstallationRequest] = []
         self.accounts: dict[str, Account] = {}  # by lower-case login
         self.repositories: dict[int, Repository] = {}
         self.names: dict[str, Repository] = {}  # by lower-case full name, former names too
@@ -92,7 +104,8 @@ class Hub(Registry):
         return self.accounts[login.lower()]
 
     def new_app(self, manifest: Json, owner: Account) -> App:
-        slug = re.sub(r"[^a-z0-9]+", "-", manifest["name"].lower()).strip("-")
+        slug = slug_of(manifest["name"])
+        self.taken_slugs.add(slug)
         bot = self.account(f"{slug}[bot]", "Bot")
         bot.app = App(
             registry=self,

@@ -12,7 +12,7 @@ from .administration import Administration
 from .api import Call, Fields, Reply, Routes
 from .credential import LEVELS
 from .errors import Refusal, found
-from .hub import Hub
+from .hub import Hub, InstallationRequest, slug_of
 from .model import Json, Repository
 from .pages import form, is_loopback, page, problem, redirect
 from .shapes import accounts
@@ -56,21 +56,40 @@ async def review_manifest(hub: Hub, request: web.Request) -> web.Response:
         objection = str(error)
     if objection:
         return problem("Invalid GitHub App configuration", objection)
-    owner = hub.account(request.match_info.get("organization", "maintainer"))
+    organization = request.match_info.get("organization")
+    owner = hub.accounts.get(organization.lower()) if organization else hub.maintainer
+    if not owner or (organization and owner.type != "Organization"):
+        return problem("Page not found", "This is not the web page you are looking for.", 404)
     draft = {"manifest": manifest, "owner": owner.login, "state": request.query.get("state")}
-    name = f'<label>GitHub App name <input name="name" value="{escape(str(manifest.get("name", "")))}"></label>'
+    return _creation_form(draft, str(manifest.get("name", "")))
+
+
+def _creation_form(draft: Json, name: str, objection: str = "") -> web.Response:
+    alert = f'<p role="alert">{escape(objection)}</p>' if objection else ""
+    field = f'<label>GitHub App name <input name="name" value="{escape(name)}"></label>'
     hidden = f'<input type="hidden" name="draft" value="{escape(json.dumps(draft))}">'
-    button = f"<button>Create GitHub App for {escape(owner.login)}</button>"
-    return form("Create GitHub App", "/settings/apps", name + hidden + button)
+    buttons = f'<button>Create GitHub App for {escape(draft["owner"])}</button> <a href="/settings/apps">Cancel</a>'
+    response = form("Create GitHub App", "/settings/apps", alert + field + hidden + buttons)
+    response.set_status(422 if objection else 200)
+    return response
+
+
+async def list_apps(hub: Hub, request: web.Request) -> web.Response:
+    """Where Cancel leads. GitHub tells the manifest's sender nothing."""
+    return page("GitHub Apps", "".join(f"<p>{escape(slug)}</p>" for slug in sorted(hub.taken_slugs)))
 
 
 async def create_app(hub: Hub, request: web.Request) -> web.Response:
     posted = await request.post()
     draft, name = json.loads(str(posted["draft"])), str(posted["name"]).strip()
     if not 0 < len(name) <= 34:
-        return problem("Create GitHub App", "Name must have from 1 to 34 characters")
-    if hub.app:
-        return problem("Create GitHub App", "Name is already taken")
+        return _creation_form(draft, name, "Name must have from 1 to 34 characters")
+    if slug_of(name) in hub.taken_slugs:
+        return _creation_form(draft, name, "Name is already taken")
+    hub.installations.clear()  # they are an earlier App's
+    hub.installation_requests.clear()
+    for repo in hub.repositories.values():
+        repo.installation = None
     manifest: Json = draft["manifest"] | {"name": name}
     app = hub.app = hub.new_app(manifest, hub.account(draft["owner"]))
     app.callback_urls = manifest.get("callback_urls") or []
@@ -79,14 +98,13 @@ async def create_app(hub: Hub, request: web.Request) -> web.Response:
         hub.webhook_url = app.webhook_secret = None
     elif is_loopback(hook["url"]):  # nothing is sent off this machine
         hub.webhook_url = hook["url"]
-    code = hub.new_code(secrets.token_hex(20), {"manifest": True}, 3600)
+    code = hub.new_code(secrets.token_hex(20), {"app": app}, 3600)
     return redirect(manifest.get("redirect_url") or accounts.app(app)["html_url"], code=code, state=draft["state"])
 
 
 @routes("POST /app-manifests/{code}/conversions")
 async def convert(call: Call) -> Reply:
-    found(call.hub.redeem(call["code"]).get("manifest"))
-    app = found(call.hub.app)
+    app = found(call.hub.redeem(call["code"]).get("app"))
     keys = {
         "pem": auth.private_key_pem(),
         "client_secret": app.client_secret,
@@ -116,16 +134,33 @@ async def install(hub: Administration, request: web.Request) -> web.Response:
     chosen = [repo for repo in _installable(hub, request) if str(repo.id) in ids]
     if len({repo.owner for repo in chosen}) != 1:
         return problem("Install", "Choose repositories of one account. A private App installs only on its owner.")
-    installation = hub.add_to_installation(*chosen)
-    if setup_url := installation.app.manifest.get("setup_url"):
-        state = request.query.get("state")
-        return redirect(setup_url, installation_id=installation.id, setup_action="install", state=state)
-    return page("Installed", f"<p>Installed on {escape(installation.account.login)}.</p>")
+    assert hub.app
+    if hub.installation_needs_approval:
+        hub.installation_requests.append(InstallationRequest(registry=hub, repositories=chosen))
+        outcome: Json = {"setup_action": "request"}
+    else:
+        outcome = {"installation_id": hub.add_to_installation(*chosen).id, "setup_action": "install"}
+    if setup_url := hub.app.manifest.get("setup_url"):
+        return redirect(setup_url, **outcome, state=request.query.get("state"))
+    return page("Done", f"<p>For {escape(chosen[0].owner.login)}: {outcome['setup_action']}.</p>")
+
+
+@routes("GET /app/installation-requests", "jwt")
+async def list_requests(call: Call) -> Reply:
+    def shape(request: InstallationRequest) -> Json:
+        people = {
+            "account": accounts.user(request.repositories[0].owner),
+            "requester": accounts.user(call.hub.maintainer),
+        }
+        return accounts.identified(request) | people | {"created_at": accounts.timestamp(request.created_at)}
+
+    return call.page(call.hub.installation_requests, shape)
 
 
 PAGES = [
     ("POST", "/settings/apps/new", review_manifest),
     ("POST", "/organizations/{organization}/settings/apps/new", review_manifest),
+    ("GET", "/settings/apps", list_apps),
     ("POST", "/settings/apps", create_app),
     ("GET", "/apps/{slug}", choose_repositories),
     ("POST", "/apps/{slug}", install),

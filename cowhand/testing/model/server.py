@@ -30,6 +30,8 @@ MODELS = ("claude-opus-5-6", "claude-opus-5-5", "claude-sonnet-5-6", "claude-fab
 VERSIONS = ("2023-06-01", "2026-10-21")
 MAX_BODY_BYTES = 32 * 2**20
 
+USAGE_REPORT = "/v1/organizations/analytics/usage"
+
 
 @dataclass
 class Usage:
@@ -65,6 +67,7 @@ class ModelStandIn:
         self.refusals: list[str] = []
         self.usage = Usage()
         self.bill = Bill()
+        self.admin_key = "sk-ant-admin-standin"
         self.hang_ups = 0
         self.stops_at_hang_up = False
         """Whether a reply that its client hangs up on is billed only for the time until then, rather than whole."""
@@ -86,6 +89,7 @@ class ModelStandIn:
     async def __aenter__(self) -> Self:
         app = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=[self._front_door])
         app.router.add_post("/v1/messages", self._create_message)
+        app.router.add_get(USAGE_REPORT, self._report_usage)
         app.router.add_get("/v1/models/{model}", self._describe_model)
         self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.01)
         await self._runner.setup()
@@ -102,7 +106,8 @@ class ModelStandIn:
     async def _front_door(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
             bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
-            if self.api_key not in (request.headers.get("x-api-key"), bearer):
+            key = self.admin_key if request.path == USAGE_REPORT else self.api_key
+            if key not in (request.headers.get("x-api-key"), bearer):
                 raise Refusal("invalid x-api-key", 401)
             require(request.headers.get("anthropic-version") in VERSIONS, "anthropic-version: missing or unknown")
             if self.workspace and request.headers.get("anthropic-workspace-id") != self.workspace:
@@ -118,6 +123,18 @@ class ModelStandIn:
     def _require_model(self, model: str) -> None:
         if model not in self.models:
             raise Refusal(f"model: {model}", 404)
+
+    async def _report_usage(self, http: web.Request) -> web.Response:
+        """Of all that it has served, whatever the period."""
+        require("starting_at" in http.query, "starting_at: Field required")
+        written = {"ephemeral_5m_input_tokens": self.usage.cache_creation_input_tokens, "ephemeral_1h_input_tokens": 0}
+        usage = {
+            "uncached_input_tokens": self.usage.input_tokens,
+            "cache_creation": written,
+            "cache_read_input_tokens": self.usage.cache_read_input_tokens,
+            "output_tokens": self.usage.output_tokens,
+        }
+        return web.json_response({"data": [{"group": {"api_key_id": "apikey_1"}, "usage": usage}], "has_more": False})
 
     async def _describe_model(self, http: web.Request) -> web.Response:
         model = http.match_info["model"]

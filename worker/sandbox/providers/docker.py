@@ -15,6 +15,7 @@ from cowhand.telemetry import logger
 from worker.sandbox import launch
 from worker.sandbox.inside.resident.limits import SPARE_PROCESSES
 from worker.sandbox.provider import WORKSPACE, Resources, SandboxError, SandboxGone, Stream
+from worker.sandbox.providers.docker_pull import pull
 from worker.sandbox.providers.docker_stream import open_stream
 
 DEPLOYMENT_LABEL = "cowhand.deployment"
@@ -190,17 +191,7 @@ class DockerProvider:
             return
         if resources.snapshot is not None:
             raise SandboxError(f"There is no snapshot {resources.snapshot!r}.")
-        try:
-            progress = self._api.pull(resources.image, stream=True, decode=True)
-            problems = [step.get("errorDetail", {}).get("message") or step.get("error") for step in progress]
-            problems = list(filter(None, problems))
-        except APIError as error:
-            problems = [error.explanation]
-        if problems:
-            raise SandboxError(
-                f"Could not pull the image {resources.image}: {problems[0]}. Check its name, and that the "
-                "engine can reach and sign in to its registry."
-            )
+        pull(self._api, resources.image)
 
     async def _start(self, handle: str, resources: Resources) -> None:
         await self._call(lambda: self._create(handle, resources))

@@ -81,6 +81,11 @@ class Command:
         return options
 
 
+APPARMOR_COMMANDS = """\
+echo "abi <abi/4.0>, profile bwrap $(command -v bwrap) flags=(unconfined) { userns, }" | sudo tee /etc/apparmor.d/bwrap
+sudo apparmor_parser --replace /etc/apparmor.d/bwrap"""
+
+
 def find_bubblewrap() -> str:
     if sys.platform != "linux":
         raise SandboxError("bubblewrap needs Linux. On macOS, start Docker and set COWHAND_SANDBOX=docker.")
@@ -96,7 +101,8 @@ def explain(complaint: str) -> str:
     elif re.search("Permission denied|not permitted|[Nn]o permissions|namespace", complaint):
         remedy = (
             "It needs user namespaces. Where AppArmor restricts them, as on Ubuntu 24.04, give bwrap a "
-            "profile with the `userns` rule. In a container, or where they are off, use Docker."
+            f"profile with the `userns` rule:\n\n{APPARMOR_COMMANDS}\n\n"
+            "In a container, or where they are off, use Docker."
         )
     else:
         remedy = "Docker is the alternative: set COWHAND_SANDBOX=docker."

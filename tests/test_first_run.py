@@ -1,0 +1,99 @@
+"""What a newcomer types, and what their machine may lack."""
+
+import asyncio
+import ssl
+import time
+from collections import Counter
+
+import docker
+import pytest
+from aiohttp import web
+
+from bot.web.setup.answers import understand
+from bot.web.setup.progress import Answers
+from cowhand.config.settings import Settings
+from cowhand.errors import Misconfigured
+from cowhand.service import serving, tls_context
+from cowhand.telemetry import slow_work
+from cowhand.testing.model import Fault, ModelStandIn, in_order, say
+from worker.billed import check_billed_usage
+from worker.diagnosis import check_model
+from worker.sandbox.providers.docker_pull import pull
+
+GITHUB = "https://github.com"
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "acme",
+        "@acme",
+        "acme/widgets",
+        "github.com/acme",
+        "https://www.github.com/acme/widgets/issues/1",
+        "https://GitHub.com/orgs/acme/repositories?type=all",
+        "https://github.com/organizations/acme/settings/profile",
+        "git@github.com:acme/widgets.git",
+    ],
+)
+def test_an_organisation_is_understood_however_it_is_pasted(typed):
+    assert understand(Answers(organisation=typed), GITHUB).organisation == "acme"
+
+
+@pytest.mark.parametrize(
+    ("answers", "complaint"),
+    [
+        (Answers(organisation="Acme Inc."), "Give the organisation"),
+        (Answers(organisation="https://github.com/"), "Give the organisation"),
+        (Answers(organisation="https://git.example.com/acme"), "is on git.example.com"),
+        (Answers(github="ftp://github.com"), "GitHub's address"),
+        (Answers(name="n" * 35), "name"),
+    ],
+)
+def test_what_cannot_be_understood_is_refused_by_name(answers, complaint):
+    with pytest.raises(Misconfigured, match=complaint):
+        understand(answers, GITHUB)
+
+
+def test_a_python_with_no_root_certificates_gets_some(monkeypatch, tmp_path):
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "absent"))
+    monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path / "absent"))
+    assert ssl.create_default_context().get_ca_certs() == []
+    assert len(tls_context.__wrapped__(None).get_ca_certs()) > 50
+
+
+async def test_the_consoles_spend_limit_and_a_bill_that_differs_are_named(monkeypatch, tmp_path):
+    async with ModelStandIn(in_order(say("OK"))) as model:
+        for name, value in (model.env | {"ANTHROPIC_ADMIN_KEY": model.admin_key}).items():
+            monkeypatch.setenv(name, value)
+        model.fail(Fault.http(400, "You have reached your specified API usage limits."))
+        with pytest.raises(Misconfigured, match="spend limit that is set in the Claude Console"):
+            await check_model(Settings(home=tmp_path))
+
+        monkeypatch.setattr("worker.billed.PATIENCE_SECONDS", 0)
+        model.usage.output_tokens = 900
+        with pytest.raises(Misconfigured, match=r"counted .* 500 out\. The nearest .* 900 out"):
+            await check_billed_usage(Settings(home=tmp_path), Counter(output_tokens=500), time.time())
+
+
+async def test_an_image_is_pulled_past_a_stale_credential_helper_and_shows_its_progress(monkeypatch, tmp_path):
+    shown = []
+
+    def steps():
+        yield {"status": "Downloading", "id": "a", "progressDetail": {"current": 2e6, "total": 8e6}}
+        shown.extend(slow_work.values())
+
+    async def create(_):
+        return web.Response(text="{}")
+
+    (tmp_path / "config.json").write_text('{"credsStore": "long-gone"}')
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    engine = web.Application()
+    engine.router.add_post("/v1.44/images/create", create)
+    async with serving(engine, "127.0.0.1", 0) as url:
+        api = docker.APIClient(url, version="1.44")
+        api.trust_env = False
+        monkeypatch.setattr(api, "_stream_helper", lambda *_, **__: steps())
+        await asyncio.to_thread(pull, api, "debian")
+
+    assert shown == ["Downloading the image debian: 2 of 8 MB."] and slow_work == {}
