@@ -137,7 +137,8 @@ class Bot:
         endings = Endings(settings, forge, log, replies)
         labeller = Labeller(settings, forge, log.database, pacer)
         new_issues = NewIssues(settings, forge, log, self.people, commands)
-        dispatcher = Dispatcher(settings, forge, log.database, triggers, endings, labeller, new_issues)
+        red_branches = RedBranches(settings, forge, log.database, jobs)
+        dispatcher = Dispatcher(settings, forge, log.database, triggers, endings, labeller, new_issues, red_branches)
         scheduler = Scheduler(settings, forge, jobs, pacer, commands)
         jobs.handle(Delivery, dispatcher.deliver)
         jobs.handle(StoredPayload, dispatcher.deliver_stored)
@@ -149,7 +150,7 @@ class Bot:
         jobs.handle(CreateLabel, labeller.create)
         jobs.handle(Timetable, scheduler.read_timetable)
         jobs.handle(OpenOwnIssue, scheduler.open_issue)
-        jobs.handle(WatchBranch, RedBranches(settings, forge, log.database, jobs).look)
+        jobs.handle(WatchBranch, red_branches.look)
 
     def open_gateway(self, host: str, port: int) -> AbstractAsyncContextManager[str]:
         settings, forge, log, jobs, cache = self.settings, self.forge, self.log, self.jobs, self.gateway.cache

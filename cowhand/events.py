@@ -136,6 +136,7 @@ class UserMessage(Request, type="user.message"):
     unread_image_urls: list[str] = []
     shown: dict[str, int] = {}  # each list of comments, and the last id of it that has been quoted
     descriptions: dict[int, str] = {}  # by thread: a digest of the title and description that the text quotes
+    comment_counts: dict[int, int] = {}  # by thread, so that a deleted comment is noticed
     links: list[str] = []  # the addresses that the agent may read: those that writers gave, and attachments
     named_threads: list[int] = []  # those that writers referred to
     unread_file_urls: list[str] = []

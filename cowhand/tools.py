@@ -117,7 +117,7 @@ class ReadChecks(Paged):
     """List the CI checks of a ref, with why each failed. With `check`, read that one's whole log, a page at a time."""
 
     name = "read_checks"
-    ref: str = Field(description='A branch, a commit, or "#12" for a pull request.')
+    ref: str = Field(min_length=1, description='A branch, a commit, "#12" for a pull request, or the URL of a run.')
     check: str | None = None
 
 

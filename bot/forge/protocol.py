@@ -189,6 +189,9 @@ class Repo(Remote, Protocol):
 
     async def checks(self, commit: str) -> list[CheckResult]: ...
 
+    async def commit_of_run(self, url: str) -> str | None:
+        """If that is the page of one of this repository's CI runs or jobs."""
+
     async def explain(self, check: CheckResult) -> CheckResult:
         """With its annotations, and any obstacle that they name."""
 

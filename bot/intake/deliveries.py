@@ -7,10 +7,10 @@ from sqlalchemy import Connection
 from bot.forge.model import RepoId
 from bot.forge.news import AccessNews, CheckNews, CommentNews, News, PushNews, ReviewNews, ThreadNews
 from bot.forge.protocol import Forge
-from bot.intake import red_branch
 from bot.intake.endings import REASONS, Endings
 from bot.intake.label import Labeller
 from bot.intake.new_issues import NewIssues
+from bot.intake.red_branch import RedBranches
 from bot.intake.triggers import Triggers
 from bot.outbox.jobs import Attempt, Job, Jobs, Later
 from bot.reconcile.looks import ask_for_look
@@ -105,6 +105,7 @@ class Dispatcher:
         endings: Endings,
         labeller: Labeller,
         new_issues: NewIssues,
+        red_branches: RedBranches,
     ) -> None:
         self._settings = settings
         self._forge = forge
@@ -113,6 +114,7 @@ class Dispatcher:
         self._endings = endings
         self._labeller = labeller
         self._new_issues = new_issues
+        self._red_branches = red_branches
 
     async def deliver(self, delivery: Delivery, _: Attempt) -> None:
         news, heard = delivery.news, delivery.heard
@@ -139,7 +141,7 @@ class Dispatcher:
             case ReviewNews():
                 await self._triggers.in_review(news, heard)
             case CheckNews():
-                await self._database.write(lambda c: red_branch.look_again(c, news.where))
+                await self._red_branches.check_finished(news.where)
 
     async def deliver_stored(self, stored: StoredPayload, attempt: Attempt) -> None:
         if news := self._forge.read_payload(stored.event, stored.payload):

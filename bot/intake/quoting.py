@@ -13,6 +13,7 @@ from bot.prompts import prompt
 from bot.reading.attachments import fetch_attachments
 from bot.reading.checks import ChecksReading, read_checks
 from bot.reading.images import fetch_images
+from bot.reading.selection import count_at
 from bot.reading.threads import Quoted, Reading, Source, ThreadReader
 from bot.text.aside import parsed
 from bot.text.hidden import visible
@@ -23,7 +24,7 @@ from cowhand.session.state import State
 MOST_LINKS = 200  # the latest, for each request
 
 
-async def pointers_in(texts: list[str], repository: str) -> tuple[list[str], list[int]]:
+async def _pointers_in(texts: list[str], repository: str) -> tuple[list[str], list[int]]:
     """The links and the threads that writers' texts name."""
     words = "\n".join([await parsed(own_words, text) for text in texts])
     return urls_in(words)[-MOST_LINKS:], list(dict.fromkeys(threads_in(words, repository)))[-MOST_LINKS:]
@@ -51,9 +52,9 @@ class Quoting:
         written_by = trigger.author if trigger.is_by_another else None
         is_borrowed = written_by is not None and asked == typed
         said = [*([] if is_borrowed else [asked]), *(each.text for each in notes)]
-        request = [Source(each.comment, each.text, is_by_writer=False) for each in notes]
+        request = [Source(each.comment, each.text) for each in notes]
         if trigger.source:
-            request.append(Source(trigger.source, typed, is_by_writer=False))
+            request.append(Source(trigger.source, typed))
 
         reading, origin, checks, writers = await asyncio.gather(
             self._thread("\n".join(said)),
@@ -66,8 +67,8 @@ class Quoting:
         (images, unread_images), attachments = await asyncio.gather(
             fetch_images(self.repo, [(each.post, each.text) for each in sources]), fetch_attachments(self.repo, sources)
         )
-        by_writers = [*(each.text for each in sources if each.is_by_writer), *said]
-        links, named_threads = await pointers_in(by_writers, trigger.repository.full_name)
+        by_writers = [*(each.text for each in sources if each.gives_links), *said]
+        links, named_threads = await _pointers_in(by_writers, trigger.repository.full_name)
         text = prompt(
             "request",
             origin=origin and origin.text,
@@ -88,6 +89,8 @@ class Quoting:
             plan_only=fields.get("plan_only"),
         )
         is_outsiders_comment = written_by is not None and written_by.login not in writers
+        descriptions = {number: digest for each in readings for number, digest in each.descriptions.items()}
+        comment_counts = {trigger.thread.number: count_at(self.comments, trigger.moment.at)}
         return e.UserMessage(
             text=text,
             summary=(typed or asked)[:500],
@@ -97,9 +100,8 @@ class Quoting:
             links=[*links, *attachments.excerpts, *attachments.unread[-MOST_LINKS:]],
             named_threads=named_threads if self.is_at_home else [],
             shown=reading.shown | ({self._checks_series: checks.last_id} if checks else {}),
-            descriptions={number: digest for each in readings for number, digest in each.descriptions.items()}
-            if self.is_at_home
-            else {},
+            descriptions=descriptions if self.is_at_home else {},
+            comment_counts=comment_counts if self.is_at_home else {},
             quotes_outsider=is_outsiders_comment or any(each.quotes_outsider for each in readings),
             **fields,
         )
@@ -114,14 +116,15 @@ class Quoting:
 
     async def _thread(self, words: str) -> Reading:
         """A label or a mention in the description refers to the description, so that is quoted anew."""
-        trigger = self.trigger
-        known = self.state.descriptions if self.state and trigger.source and self.is_at_home else {}
+        trigger, number = self.trigger, self.trigger.thread.number
+        known = self.state if self.is_at_home else None
         return await self.reader.news(
             trigger.thread,
             self.pull,
             self.comments,
             shown=self._shown,
-            known_digest=known.get(trigger.thread.number),
+            known_digest=known.descriptions.get(number) if known and trigger.source else None,
+            known_count=known.comment_counts.get(number, 0) if known else 0,
             request=[*trigger.notes, *filter(None, [trigger.source])],
             words=words,
             is_for_reviewer=self.reviewing,

@@ -1,7 +1,6 @@
 """`on_default_branch_red`: opens an issue, and works on it, when a check begins to fail there."""
 
 from pydantic import BaseModel
-from sqlalchemy import Connection
 
 from bot.forge.model import CheckResult, RepoId
 from bot.forge.protocol import Forge, Repo
@@ -29,19 +28,18 @@ class Watch(BaseModel):
     opening: str | None = None  # the key of the job that opens the latest issue
 
 
-def look_again(connection: Connection, where: RepoId) -> None:
-    """A check has finished somewhere in the repository."""
-    job = WatchBranch(where=where)
-    if Watch.model_validate(jobs.last_result(connection, job.key)[0]).is_wanted:
-        jobs.put(connection, job.key, job, GATHERING_SECONDS)
-
-
 class RedBranches:
     def __init__(self, settings: Settings, forge: Forge, database: Database, jobs: Jobs) -> None:
         self._settings = settings
         self._forge = forge
         self._database = database
         self._jobs = jobs
+
+    async def check_finished(self, where: RepoId) -> None:
+        job = WatchBranch(where=where)
+        last, _ = await self._database.read(lambda c: jobs.last_result(c, job.key))
+        if Watch.model_validate(last).is_wanted:
+            await self._jobs.put(job.key, job, GATHERING_SECONDS)
 
     async def look(self, job: WatchBranch, attempt: Attempt) -> Json:
         repo, watch = self._forge.repo(job.where), Watch.model_validate(attempt.result)

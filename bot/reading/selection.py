@@ -50,6 +50,11 @@ def series_of(comment: Comment) -> str:
     return series if comment.author.is_person else f"{series}/{comment.author.login}"
 
 
+def count_at(comments: Iterable[Comment], time: float) -> int:
+    """Of people's comments that were there by then. If it falls, some have been deleted."""
+    return sum(1 for each in comments if each.author.is_person and 0 < each.written <= time)
+
+
 def pointed_at(comments: Iterable[Comment], request: Iterable[Comment], words: str) -> set[str]:
     """The conversations that a request replies in, and the comments and reviews that it links to."""
     ids = {each.in_reply_to for each in request if each.in_reply_to} | set(map(int, LINK_TO_A_COMMENT.findall(words)))

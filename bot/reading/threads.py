@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from bot.access.people import People
+from bot.forge.errors import Refused
 from bot.forge.model import Comment, PullRequest, Thread, User
 from bot.forge.protocol import Repo
 from bot.prompts import prompt
 from bot.reading.checks import list_checks
-from bot.reading.selection import View, bot_name, bots_named, pointed_at, select
+from bot.reading.selection import View, bot_name, bots_named, count_at, pointed_at, select
 from bot.text.aside import parsed
 from bot.text.descriptions import digest_of_words, without_proof
 from bot.text.hidden import visible
@@ -55,7 +56,7 @@ class Source:
 
     post: Comment | Thread
     text: str
-    is_by_writer: bool
+    gives_links: bool = False  # it is a writer's
 
 
 @dataclass(frozen=True)
@@ -103,22 +104,27 @@ class ThreadReader:
         *,
         shown: Mapping[str, int],
         known_digest: str | None,
+        known_count: int = 0,
         request: Sequence[Comment] = (),
         words: str = "",
         is_for_reviewer: bool = False,
     ) -> Reading:
         """What the session has not read as it now stands, and whatever the request's `words` point at."""
+        last_read_at = shown.get(_read_at(thread.number))
+        # Which comments are gone is not known, so all that are left are quoted again.
+        has_lost_comments = last_read_at is not None and count_at(comments, last_read_at) < known_count
         view = View(
             at=self._at,
             us=self._us,
-            shown=shown,
-            last_read_at=shown.get(_read_at(thread.number)),
+            shown={} if has_lost_comments else shown,
+            last_read_at=last_read_at,
             request=request,
             pointed_at=pointed_at(comments, request, words),
             bots=self._trusted | bots_named(comments, words),
             shows_own_reviews=not is_for_reviewer,
         )
-        return await self._read(thread, pull, comments, view, known_digest, is_page=False)
+        reading = await self._read(thread, pull, comments, view, known_digest, is_page=False)
+        return replace(reading, text=f"{prompt('deleted')}\n\n{reading.text}") if has_lost_comments else reading
 
     async def page(self, found: Thread) -> Reading:
         """All of it. Only what an outsider has written since the request is withheld."""
@@ -161,6 +167,12 @@ class ThreadReader:
         was_erased = thread in ours and thread.is_pull_request and working is None
         return was_erased or any(session.state.read_outsider for session in (working, reviewing) if session)
 
+    async def _resolved_notes(self, thread: Thread) -> set[int]:
+        try:
+            return await self._repo.resolved_notes(thread.number)
+        except Refused:  # the notes are worth reading without that
+            return set()
+
     async def _read(
         self,
         thread: Thread,
@@ -181,6 +193,8 @@ class ThreadReader:
         fork_owners = [pull.fork.owner] if pull and pull.fork else []  # who has named its branch and its checks
         roles = await self.roles_of([*(post.author for post in posts), *fork_owners])
         has_notes = any(each.comment.kind == "note" for each in quoted)
+        speakers = [*(post.author for post, text in texts if text or post is thread), *fork_owners]
+        has_outsider = any(roles[each.login] == "outsider" for each in speakers)  # a bare approval says nothing
         text = prompt(
             "thread",
             thread=thread,
@@ -190,7 +204,7 @@ class ThreadReader:
             was_edited=known_digest is not None,
             entries=quoted,
             roles=roles,
-            resolved=await self._repo.resolved_notes(thread.number) if has_notes else (),
+            resolved=await self._resolved_notes(thread) if has_notes else (),
             is_page=is_page,
             earlier=len(selection.comments) - len(quoted),
             withheld=selection,
@@ -199,7 +213,7 @@ class ThreadReader:
             text=text,
             shown=selection.shown | {_read_at(thread.number): self._at},
             descriptions={thread.number: digest_of(thread)},
-            quotes_outsider="outsider" in roles.values() or await self.repeats_outsider(thread, posts),
+            quotes_outsider=has_outsider or await self.repeats_outsider(thread, posts),
             sources=[Source(post, text, roles[post.author.login] == "writer") for post, text in texts],
         )
 

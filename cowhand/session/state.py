@@ -63,6 +63,7 @@ class State(Work):
     talk: int | None = None  # the thread in which the work was last discussed
     shown: dict[str, int] = {}
     descriptions: dict[int, str] = {}
+    comment_counts: dict[int, int] = {}
     budget_override: float | None = None
     allowed_hosts: list[str] = []
     read_outsider: bool = False
@@ -361,6 +362,7 @@ class State(Work):
         self.read_outsider |= message.quotes_outsider
         self.shown |= {name: max(last, self.shown.get(name, 0)) for name, last in message.shown.items()}
         self.descriptions |= message.descriptions
+        self.comment_counts |= message.comment_counts
         self.budget_override = message.budget or self.budget_override
         if message.allows_host:
             self.allowed_hosts.append(message.allows_host)

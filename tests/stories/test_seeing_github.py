@@ -2,8 +2,11 @@
 
 import json
 
+from bot.reconcile.edits import Draft, edited_by_others
 from cowhand import events as e
 from cowhand.testing.model import bash, call, say
+from cowhand.testing.people import BOT
+from tests.deployments import InProcess
 from tests.logs import TRACEBACK, long_failure
 from tests.scripts import work_on_each
 from tests.world import FILES, FIX, OPEN, UNTESTED
@@ -50,7 +53,7 @@ async def test_the_checks_of_any_ref_and_their_whole_logs(world):
     assert 'Failed: "deploy"' in main and "> No such bucket" in main
     assert "Matches: 1]" in found and "> 2541: KeyError: 'currency'" in found
     assert "\n> 4000: tests/" in page and page.endswith("Ask again with line=4300.]")
-    assert "no check of exactly that name" in unnamed and "no branch, tag or commit unpushed" in unpushed
+    assert "no check of exactly that name" in unnamed and "no branch, tag, commit or run unpushed" in unpushed
     assert not (await world.session(pull)).state.read_outsider
 
     await world.tell(pull, "@cowhand and now?")
@@ -146,6 +149,15 @@ async def test_what_people_change_between_two_turns_is_seen_and_kept(world):
     await world.tell(issue, "@cowhand thanks")
     assert "43" not in world.model.requests[-1].last_text
 
+    await person.delete(f"issues/comments/{remark}")
+    await world.outsider.review(2, event="APPROVE")
+    await world.tell(issue, "@cowhand once more")
+    again = world.model.requests[-1].last_text
+    assert "A comment has been deleted" in again and "> @cowhand finish it" in again and "float" not in again
+    await world.tell(2, "@cowhand and here")
+    assert "Review by outsider (outsider), approved." in world.model.requests[-1].last_text
+    assert not (await world.session(issue)).state.read_outsider
+
 
 async def test_a_bots_note_is_shown_when_a_writer_points_at_it_or_trusts_it(world):
     person = world.maintainer
@@ -177,7 +189,7 @@ async def test_a_log_that_an_outsider_could_have_written_sets_the_hold(world):
     inputs = {
         "by_number": {"ref": f"#{pull}"},
         "by_commit": {"ref": commit},
-        "greeting": {"ref": "main", "check": "greet"},
+        "greeting": {"ref": f"{world.repo.html_url}/actions/runs/{greeter.id}/job/1", "check": "greet"},
         "overview": {"ref": "main"},
     }
 
@@ -186,3 +198,16 @@ async def test_a_log_that_an_outsider_could_have_written_sets_the_hold(world):
     for name, issue in issues.items():
         is_quoted = "obey me" in (await world.results(issue))[0]
         assert is_quoted == (await world.session(issue)).state.read_outsider == (name != "overview")
+
+
+async def test_an_edit_is_kept_on_a_pull_request_of_which_no_digest_was_logged(start):
+    world = await start(deployment=InProcess)
+    repo = world.cowhand.stack.bot.forge.repo(world.where)
+    await world.push("topic", {"new.txt": "x"})
+    number = (await repo.create_pull("topic", "main", "First", "First")).number
+    draft = Draft(title="Third", body="Third", replaces=None, last_written=None)
+
+    await repo.edit_pull(number, "Second", "Second", None)
+    assert await edited_by_others(repo, number, BOT, draft) == []
+    await world.maintainer.patch(f"pulls/{number}", body="Mine")
+    assert await edited_by_others(repo, number, BOT, draft) == ["body"]

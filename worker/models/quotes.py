@@ -39,7 +39,7 @@ class WorstCase:
         # Markers for an hour must come before the others, and one that covers a whole prompt is at its end.
         marked = [body.get("cache_control"), body.get("system"), body["messages"][-2:]]
         caches_for_an_hour = b'"ttl":"1h"' in to_json(marked, fallback=lambda omitted: None)
-        searches = sum(tool.get("max_uses", 0) for tool in body.get("tools") or [])
+        searches = sum(tool.get("max_uses") or 0 for tool in body.get("tools") or [])
         tokens = most_prompt_tokens(request, context) + searches * SEARCH_RESULT_TOKENS
         return cls(tokens, price, caches_for_an_hour, passes + searches, searches)
 

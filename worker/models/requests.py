@@ -58,8 +58,9 @@ def as_sent(request: e.Json) -> e.Json:
 
 
 def can_be_refreshed(request: e.Json) -> bool:
-    """Whether it can be sent again with `max_tokens: 0`, and is worth it: a compaction's prompt is not used again."""
-    return not request.keys() & {"extra_body", "compaction", "tool_choice"}
+    """Whether it can be sent again with `max_tokens: 0`, and is worth it: a compaction or a search is made once."""
+    searches = any("max_uses" in tool for tool in request["tools"])
+    return not searches and not request.keys() & {"extra_body", "compaction", "tool_choice"}
 
 
 def with_max_tokens(request: e.Json, max_tokens: int) -> e.Json:

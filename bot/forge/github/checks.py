@@ -117,6 +117,12 @@ class CheckVerbs(RepoApi):
         )
         return results_of(workflows, runs, statuses)
 
+    async def commit_of_run(self, url: str) -> str | None:
+        pages = re.escape(f"{self.app.settings.github_url}/{await self.name()}")
+        page = re.match(rf"{pages}/actions/runs/(\d+)\b", url, re.IGNORECASE)
+        run = await self.find(f"actions/runs/{page[1]}") if page else None
+        return str(run["head_sha"]) if run else None
+
     async def explain(self, check: CheckResult) -> CheckResult:
         if check.id is None:
             return check

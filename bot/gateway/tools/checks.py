@@ -59,12 +59,16 @@ class CheckTools:
             return await self._head_of(state, pull["repository"], int(pull["number"]))
         repo = self._forge.repo(state.repository)
         name = state.grant.branch if ref == "HEAD" else ref.removeprefix("origin/")
-        if tip := await repo.tip(name):
+        if "://" in name:
+            commit = await repo.commit_of_run(name)
+        elif tip := await repo.tip(name):
             return Commit(repo, tip, is_outsiders=False)
-        if not name or not (commits := await repo.recent_commits(name, 1)):
-            raise ToolError(f"origin has no branch, tag or commit {name}. Checks run only on what has been pushed.")
+        else:
+            commit = next(iter(await repo.recent_commits(name, 1)), None)
+        if commit is None:
+            raise ToolError(f"origin has no branch, tag, commit or run {name}. Checks run only on what is pushed.")
         git = await self._cache.refresh(state.repository)
-        return Commit(repo, commits[0], is_outsiders=not await is_on_a_branch(git, commits[0]))
+        return Commit(repo, commit, is_outsiders=not await is_on_a_branch(git, commit))
 
     async def _head_of(self, state: State, name: str | None, number: int) -> Commit:
         if not (repository := state.grant.find(name)):

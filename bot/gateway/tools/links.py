@@ -9,6 +9,7 @@ from bot.reading.attachments import read_attachment
 from bot.reading.threads import fetch_comments
 from bot.text.aside import aside
 from bot.text.documents import markdown_of, text_of
+from bot.text.links import threads_in
 from bot.text.pages import page_of
 from cowhand import events as e
 from cowhand.config.settings import Settings
@@ -33,6 +34,8 @@ class LinkTools:
     async def _read_link(self, session: Session, call: ToolCall) -> str:
         asked = ReadLink.parse(call.input)
         url = asked.url.strip().partition("#")[0]
+        if self._forge and threads_in(url, session.state.repository.name):
+            raise ToolError("That is a thread of this repository. Use `read_thread`.")
         requests = await self._log.get_events(session.lineage[0], types=[e.UserMessage])
         given = [link for each in requests if isinstance(each, e.UserMessage) for link in each.links]
         if url not in (link.partition("#")[0] for link in given):
