@@ -474,6 +474,7 @@ class Proved(Event, type="session.proof"):
     repository: str = ""
     commit: str
     base: str = ""  # the commit that it was compared with
+    commands: list[str] = []
     untested: str | None = None  # why there are no results
     is_cut: bool = False  # to the changed tests
     has_names: bool = True  # False: each command counts as one test

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bot.forge.model import CheckResult, Comparison, PullRequest
-from bot.reconcile.excuses import is_red_on_base, was_asked_to_mend
+from bot.reconcile.excuses import in_the_light_of, is_red_on_base, was_asked_to_mend
 from cowhand import events as e
 from cowhand.session.state import State
 from cowhand.session.work import WantedPull, is_red
@@ -179,8 +179,9 @@ def _ended_before_it_was_logged(state: State, facts: Facts, found: PullRequest, 
 
 def _judge_checks(state: State, facts: Facts, pull: e.Pull) -> list[tuple[e.Check, CheckResult | None]]:
     verified = state.verified.checks if state.verified and state.verified.commit == pull.head else []
-    judged: list[tuple[e.Check, CheckResult | None]] = [(check, None) for check in verified]
-    if (proof := state.proof_of(pull.head)) and proof.is_red:
+    proof = state.proof_of(pull.head)
+    judged: list[tuple[e.Check, CheckResult | None]] = [(check, None) for check in in_the_light_of(proof, verified)]
+    if proof and proof.is_red:
         judged.append((e.Check(name=PROOF_CHECK, outcome="failed"), None))
     namesakes = Counter(name for _, name in {(result.source, result.name) for result in facts.results})
     for result in facts.results:

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from bot.forge.model import CheckResult
+from cowhand import events as e
 
 FETCHED = re.compile(r"^<(checks|attachment)\b.*?^</\1>$", re.MULTILINE | re.DOTALL)  # by Cowhand, for a request
 CLAUSE_END = re.compile(r"[.!?;](?:\s|$)|,? but |(?:,| and| so| -) (?=(?:please )?(?:leave|ignore|skip|don't|do not) )")
@@ -92,3 +93,22 @@ def _clauses(requests: Sequence[str]) -> Iterator[str]:
                 is_code = not is_code
             elif not is_code:
                 yield from filter(None, map(str.strip, CLAUSE_END.split(words)))
+
+
+def in_the_light_of(proof: e.Proved | None, verified: Sequence[e.Check]) -> Iterator[e.Check]:
+    """A `verify` command has only an exit code. The proof may have run the same command, and seen which tests fail.
+
+    Old failures are excused only beside a test that the change mends, since mending them may have been the job.
+    """
+    for check in verified:
+        if not (proof and check.outcome == "failed" and _clears_the_change(proof, check.name)):
+            yield check
+        elif proof.already_failing:
+            yield check.model_copy(update={"outcome": "failed_on_base"}) if proof.proven else check
+        elif not proof.flaky:
+            yield check
+
+
+def _clears_the_change(proof: e.Proved, command: str) -> bool:
+    is_whole = proof.commands == [command] and proof.has_names and not (proof.is_cut or proof.untested)
+    return is_whole and not (proof.is_red or proof.masked)

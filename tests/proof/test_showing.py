@@ -34,6 +34,18 @@ def test_a_proof_counts_for_its_own_commit_only_and_leaves_another_authors_descr
     assert reports.current.proof is None
 
 
+def test_a_verify_command_is_excused_only_for_what_the_proof_shows_is_not_the_changes_doing():
+    verified = e.Verified(commit="abc", checks=[e.Check(name="pytest", outcome="failed", is_command=True)])
+    old, flaky = {"already_failing": names(["test_red"])}, {"flaky": names(["test_moody"])}
+
+    def after(findings):
+        return action(verified, GOOD.model_copy(update={"commands": ["pytest"]} | findings), SHOWN)
+
+    assert after(old) == after(flaky) == MarkReady
+    others = [{"proven": names([])}, {"commands": ["jest"]}, {"is_cut": True}, {"has_names": False}]
+    assert {after({}), *(after(old | each) for each in others)} == {Repair}
+
+
 def test_a_later_proof_replaces_the_earlier_and_keeps_what_people_wrote():
     first = with_proof("It was 41.\n\nCloses #1", RED)
     assert first.startswith("It was 41.\n\n<!--") and first.endswith("-->\n\nCloses #1")

@@ -2,7 +2,9 @@
 
 import json
 import shlex
+import shutil
 
+import pytest
 from aiohttp import web
 
 from cowhand import events as e
@@ -10,6 +12,7 @@ from cowhand.testing.model import bash, say
 from cowhand.testing.people import until
 from tests.packages import INDEX_HOST, open_index, serve
 from tests.scripts import requests_of, work_on_each
+from tests.services import missing
 from tests.world import FILES, OPEN, commit
 
 FIXED = {"app.py": "def answer():\n    return 42\n"}
@@ -69,6 +72,9 @@ async def test_each_line_in_python(start):
 
 
 async def test_each_line_in_node(start):
+    if not shutil.which("npm"):
+        missing("npm")
+
     def tests(*lines):
         return "\n".join(
             ["const test = require('node:test'), {ok} = require('assert'), app = require('./app')", *lines]
@@ -140,6 +146,7 @@ async def test_a_slow_suite_is_cut_and_makes_way_for_other_work(start):
     )
 
 
+@pytest.mark.slow
 async def test_the_bases_results_are_kept_and_an_unknown_runner_is_judged_by_its_exit_code(start):
     runs = []
 
@@ -161,6 +168,21 @@ async def test_the_bases_results_are_kept_and_an_unknown_runner_is_judged_by_its
         )
     (proof,) = await world.events(issues[1], e.Proved)
     assert runs.count(f"/{proof.base}") == 2  # once, and again because it failed
+
+
+@pytest.mark.slow
+async def test_tests_that_the_change_makes_hang_are_broken_and_a_slow_suite_is_remembered(start):
+    world = await start(files=FILES | {"test_app.py": unittests(it="app.answer()")}, proof_seconds=20)
+    hangs = {"app.py": "import time\ndef answer(): time.sleep(600)"}
+    issue = await world.work(*delivers(hangs), say("It has to wait."))
+    assert "**It broke** `python" in await told(world, issue)
+
+    await world.push("main", {"test_slow.py": unittests(slow="time.sleep(600)")})
+    for title in ("First", "Second"):
+        issue = await world.work(*delivers(FIXED), title=title)
+        assert "**Untested**: the suite is slow, and there are no changed tests" in await told(world, issue)
+    started, proof = await world.events(issue, e.ProofStarted, e.Proved)
+    assert proof.at - started.at < 20
 
 
 async def test_with_no_test_command_nothing_is_run_and_both_say_untested(world):

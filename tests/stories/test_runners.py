@@ -69,7 +69,7 @@ async def test_each_test_is_named_with_its_outcome(start, tmp_path, runner):
         shop = await local_repository(tmp_path / "shop", files)
         async with passing_session(shop, config) as session, clean_sandbox(session, None) as booted:
             (suite,) = booted.plan.recipe.suites
-            result = await run_tests(booted.sandbox, suite, seconds=600)
+            result = await run_tests(booted.sandbox, suite, seconds=600, keep_going=True)
 
     assert (suite.runner, booted.untested) == (runner, None), booted.notes
     expected = {good: "passed", good.replace("good", "bad").replace("Good", "Bad"): "failed"}

@@ -120,6 +120,9 @@ async def _with_changed_tests(tester: TreeTester, change: Change) -> e.Proved:
     except TooSlow:
         limit = tester.session.settings.proof_seconds
         return _bare_proof(change, untested=f"the suite is slow: cut to the changed tests, it takes over {limit:g} s")
+    fails_as_a_whole = not proof.has_names and proof.passed < proof.total
+    if fails_as_a_whole and "passed" not in base.results.outcomes.values():  # the command may name a file that is cut
+        return _bare_proof(change, untested="the suite is slow, and its command fails when cut to the changed tests")
     return proof.model_copy(update={"is_cut": True})
 
 
@@ -137,7 +140,9 @@ async def _compare_with(on_base: Run, tester: TreeTester, change: Change) -> e.P
     if change.runner_files:
         undone = await _results_of(tester, change.head, change.as_on_base(change.runner_files), known)
     proof = await asyncio.to_thread(compare, change, Runs(base=base, head=head.results, without=without, undone=undone))
-    return proof.model_copy(update={"output": head.output}) if proof.is_red else proof
+    proof.commands = [suite.command for suite in tester.suites]
+    proof.output = head.output if proof.is_red else ""
+    return proof
 
 
 async def _results_of(tester: TreeTester, commit: str, overlay: Overlay, known_failures: Collection[str]) -> Results:
@@ -158,9 +163,9 @@ def _is_in_the_way(session: LeasedSession) -> Callable[[], Awaitable[bool]]:
     patience_ends = log.clock() + SECONDS_BEFORE_MAKING_WAY
 
     async def is_in_the_way() -> bool:
-        return log.clock() > patience_ends and await log.database.read(
-            lambda c: leases.is_slot_wanted(c, session.id, most)
-        )
+        if log.clock() < patience_ends:
+            return False
+        return await log.database.read(lambda c: leases.is_slot_wanted(c, session.id, most))
 
     return is_in_the_way
 
