@@ -185,6 +185,18 @@ async def test_tests_that_the_change_makes_hang_are_broken_and_a_slow_suite_is_r
     assert proof.at - started.at < 20
 
 
+@pytest.mark.slow
+async def test_tests_that_do_not_start_leave_a_change_untested_unless_it_mends_that(start):
+    files = {"test_app.py": "import lacking\n" + unittests(it="pass"), ".github/cowhand.yml": "setup_session: false"}
+    world = await start(files=FILES | files)
+
+    issues = await work_on_each(world, other=delivers(FIXED), mends=delivers({"lacking.py": "# here"}))
+
+    assert "**Untested**: the tests cannot be loaded" in await told(world, issues["other"])
+    assert "Ready for review" in await world.status(issues["other"])
+    assert "fail without this change, where they cannot be loaded," in await told(world, issues["mends"])
+
+
 async def test_with_no_test_command_nothing_is_run_and_both_say_untested(world):
     issue = await world.work(*delivers(FIXED))
 

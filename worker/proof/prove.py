@@ -69,12 +69,27 @@ async def _prove(session: LeasedSession, commit: str) -> e.Proved | None:
     touched = [suite for suite in suites if any(is_within(path, suite.directory) for path in change.paths)]
     tester = TreeTester(session, touched or suites[:1])
     change = await with_runner_files(session, change, tester.suites)
+    if cause := await _why_still_untested(tester, change):
+        return _bare_proof(change, untested=cause)
     kept = Kept(session, _conditions(session, plan, tester.suites))
     if not await kept.is_slow():
         with suppress(TooSlow):
             if proof := await _unless(_is_in_the_way(session), _with_whole_suites(tester, change, kept)):
                 return proof
     return await _with_changed_tests(tester, change)
+
+
+async def _why_still_untested(tester: TreeTester, change: Change) -> str | None:
+    """Where the tests did not start for the agent, the base is not worth a sandbox unless the change mends that."""
+    state = tester.session.state
+    started = next((each for each in state.sandboxes.values() if each.untested), None)
+    if started is None:
+        return None
+    if started.setup_failed and state.position_of(e.SandboxStarted) > state.position_of(e.UserMessage):
+        return started.untested  # it left no snapshot, so a sandbox would only fail at it again
+    with suppress(TooSlow):
+        return (await tester.run(change.head)).untested
+    return None
 
 
 def _conditions(session: LeasedSession, plan: Plan, suites: Sequence[Suite]) -> object:

@@ -12,6 +12,7 @@ from worker.proof.results import Results
 from worker.sandbox.provider import SandboxGone
 from worker.session import LeasedSession
 from worker.testrun.run import run_tests
+from worker.workspace.boot import Booted
 from worker.workspace.sandbox import Sandbox
 
 KEPT_OUTPUT = 6000
@@ -42,15 +43,11 @@ class TreeTester:
         overlay = replace(overlay, deleted=[*overlay.deleted, *self.left_out])
         async with clean_sandbox(self.session, commit, overlay) as booted:
             run = await self._once(booted.sandbox)
-            if run.results.failures.difference(known_failures):
+            run = replace(run, problem=_problem_of(booted), untested=_why_untested(booted, run.results))
+            if run.results.failures.difference(known_failures) and not (run.problem or run.untested):
                 again = await self._once(booted.sandbox)
                 run = replace(run, results=run.results.with_rerun(again.results))
-        if booted.problems:
-            sentence = booted.problems[0].partition("\n")[0].rstrip(".")
-            return replace(run, problem=sentence[0].lower() + sentence[1:])
-        outcomes = set(run.results.outcomes.values())
-        runs_after_all = "passed" in outcomes and "error" not in outcomes and not booted.setup_failed
-        return run if runs_after_all else replace(run, untested=booted.untested)
+        return run
 
     async def _once(self, sandbox: Sandbox) -> Run:
         began, runs = time.monotonic(), []
@@ -62,3 +59,14 @@ class TreeTester:
             runs.append((suite, result))
         failed = [f"$ {suite.command}\n{result.output[-KEPT_OUTPUT:]}" for suite, result in runs if result.exit_code]
         return Run(Results.of(runs, time.monotonic() - began, is_cut=bool(self.left_out)), "\n\n".join(failed))
+
+
+def _problem_of(booted: Booted) -> str | None:
+    sentence = "".join(booted.problems[:1]).partition("\n")[0].rstrip(".")
+    return sentence[:1].lower() + sentence[1:] or None
+
+
+def _why_untested(booted: Booted, results: Results) -> str | None:
+    outcomes = set(results.outcomes.values())
+    runs_after_all = "passed" in outcomes and "error" not in outcomes and not booted.setup_failed
+    return None if runs_after_all else booted.untested
