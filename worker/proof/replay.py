@@ -7,9 +7,8 @@ from cowhand.config.repository import Config
 from cowhand.errors import Failure
 from cowhand.store.set_up import keep_recipe
 from worker.environment.inputs import is_test_code
-from worker.environment.recipe import Suite
 from worker.session import LeasedSession
-from worker.testrun.probe import SECONDS_FOR_UNKNOWN_RUNNER, SECONDS_TO_BEGIN, SECONDS_WATCHED, Verdict
+from worker.testrun.probe import SECONDS_TO_BEGIN, SECONDS_WATCHED, Verdict
 from worker.testrun.run import SuiteResult, run_tests
 from worker.workspace.boot import boot
 from worker.workspace.dependencies import list_paths
@@ -60,18 +59,13 @@ async def _why_not_believed(sandbox: Sandbox, plan: Plan) -> str | None:
     await start_services(sandbox, plan.recipe)
     if changed := await list_paths(sandbox, "git diff -z --name-only --ignore-submodules HEAD"):
         return f"`start` changes {changed[0]}, which would end up in other agents' commits"
-    intact = await _run(sandbox, suite, SECONDS_WATCHED)
+    intact = await run_tests(sandbox, suite, seconds=SECONDS_TO_BEGIN, stop_after=SECONDS_WATCHED)
     tracked = await list_paths(sandbox, "git ls-files -z")
     tests = [path for path in tracked if is_test_code(path) or path.endswith(".rs")]  # Rust's are inline
     await sandbox.link.write_file("/tmp/tests", "".join(f"{path}\0" for path in tests).encode())
     await sandbox.run(f"""while IFS= read -rd '' path; do echo '{NO_CODE}' >"$path"; done </tmp/tests""")
-    destroyed = await _run(sandbox, suite, SECONDS_TO_FAIL)
+    destroyed = await run_tests(sandbox, suite, seconds=SECONDS_TO_BEGIN, stop_after=SECONDS_TO_FAIL)
     return None if notices(intact, destroyed) else f"{IGNORES_THE_TESTS}. If they are compiled, it has to build them"
-
-
-async def _run(sandbox: Sandbox, suite: Suite, watched: float) -> SuiteResult:
-    seconds = SECONDS_TO_BEGIN if suite.runner else SECONDS_FOR_UNKNOWN_RUNNER
-    return await run_tests(sandbox, suite, seconds=seconds, stop_after=watched)
 
 
 def notices(intact: SuiteResult, destroyed: SuiteResult) -> bool:

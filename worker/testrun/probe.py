@@ -9,7 +9,6 @@ from worker.environment.recipe import Suite
 from worker.testrun.run import Place, SuiteResult, run_tests
 
 SECONDS_TO_BEGIN = 300  # It may have to compile.
-SECONDS_FOR_UNKNOWN_RUNNER = 60
 SECONDS_WATCHED = 3
 TAIL = 2000
 CAUSE = re.compile(
@@ -25,8 +24,7 @@ class Verdict(BaseModel):
 
 
 async def probe(place: Place, suite: Suite) -> Verdict:
-    seconds = SECONDS_TO_BEGIN if suite.runner else SECONDS_FOR_UNKNOWN_RUNNER
-    result = await run_tests(place, suite, seconds=seconds, stop_after=SECONDS_WATCHED)
+    result = await run_tests(place, suite, seconds=SECONDS_TO_BEGIN, stop_after=SECONDS_WATCHED)
     cause = why_not_running(suite, result)
     if cause:
         return Verdict(command=suite.command, cause=cause, output=result.output[-TAIL:])
