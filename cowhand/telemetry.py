@@ -17,7 +17,8 @@ from structlog.typing import Processor
 from cowhand.errors import Layer
 
 logger = structlog.get_logger()
-slow_work: dict[str, str] = {}  # how far each download has got, in a sentence
+CLEAR_LINE = "\r\x1b[K"
+slow_work: dict[str, str] = {}  # how far each download or set-up has got, in a sentence
 
 ERRORS = Counter("cowhand_errors", "Failures, by the layer that failed.", ["layer"])
 SECONDS = Histogram(
@@ -68,14 +69,14 @@ def showing_progress(name: str) -> Iterator[Callable[[str], None]]:
         slow_work[name] = sentence
         if sys.stderr.isatty() and time.monotonic() > shown_at + 0.5:
             shown_at = time.monotonic()
-            print(f"\r\x1b[K{sentence}", end="", file=sys.stderr, flush=True)
+            print(f"{CLEAR_LINE}{sentence}", end="", file=sys.stderr, flush=True)
 
     try:
         yield show
     finally:
         slow_work.pop(name, None)
         if shown_at:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+            print(CLEAR_LINE, end="", file=sys.stderr, flush=True)
 
 
 class _Libraries(logging.Handler):

@@ -5,12 +5,15 @@ import ssl
 import time
 from collections import Counter
 
+import click
 import docker
 import pytest
 from aiohttp import web
 
 from bot.web.setup.answers import understand
 from bot.web.setup.progress import Answers
+from cowhand import events as e
+from cowhand.cli.display import tell
 from cowhand.config.settings import Settings
 from cowhand.errors import Misconfigured
 from cowhand.service import serving, tls_context
@@ -97,3 +100,16 @@ async def test_an_image_is_pulled_past_a_stale_credential_helper_and_shows_its_p
         await asyncio.to_thread(pull, api, "debian")
 
     assert shown == ["Downloading the image debian: 2 of 8 MB."] and slow_work == {}
+
+
+def test_a_terminal_is_told_of_a_session_in_words(monkeypatch, capsys):
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    for event in (
+        e.StatusRunning(worker="worker"),
+        e.ToolUse(id="1", name="bash", input={"command": "make test"}),
+        e.ToolResult(tool_use_id="1", content="\x1b[31mone\x1b[0m\ntwo"),
+        e.StatusIdle(stop_reason="budget_reached", detail="$10 is spent."),
+    ):
+        tell(event)
+    lines = [line.strip() for line in click.unstyle(capsys.readouterr().out).split("\n")]
+    assert lines == ["Runs make test", "one", "two", "Session It is at its cap. $10 is spent.", ""]

@@ -10,6 +10,7 @@ from cowhand import events as e
 from cowhand.cli.sentences import ENDINGS
 from cowhand.session.timeline import full_text, gist, one_line, printable
 from cowhand.store.log import Log
+from cowhand.telemetry import CLEAR_LINE
 from cowhand.tools import Bash, Editor
 
 COLOURS = {"user": "cyan", "system": "cyan", "git": "green", "github": "green", "sandbox": "yellow"}
@@ -48,7 +49,7 @@ def tell(event: e.Event) -> None:
     if not sys.stdout.isatty():
         show(event)
     elif type(event) in WORDS and (text := _in_words(event)):
-        _echo(event, "", f"{WORDS[type(event)]:>12}", text)
+        _echo(event, CLEAR_LINE, f"{WORDS[type(event)]:>12}", text)
 
 
 def _in_words(event: e.Event) -> str:
@@ -71,7 +72,7 @@ def _in_words(event: e.Event) -> str:
 def _echo(event: e.Event, prefix: str, label: str, text: str) -> None:
     is_bad = isinstance(event, e.SessionError) or getattr(event, "is_error", False)
     head = prefix + click.style(label, fg="red" if is_bad else COLOURS.get(event.type.partition(".")[0]))
-    margin = " " * (len(click.unstyle(head)) + 1)
+    margin = " " * (len(click.unstyle(head.removeprefix(CLEAR_LINE))) + 1)
     click.echo(f"{head} {textwrap.indent(printable(text), margin).lstrip()}")
 
 

@@ -7,6 +7,8 @@ from typing import Any
 import click
 import structlog
 
+from cowhand.telemetry import CLEAR_LINE
+
 ENDINGS = {
     "end_turn": "has finished",
     "requires_action": "needs a person",
@@ -32,7 +34,7 @@ class Sentences:
         if not (sentence := self._sentence(entry)):
             raise structlog.DropEvent
         moment = click.style(time.strftime("%H:%M:%S"), dim=True)
-        return f"{moment} {sentence if level == 'info' else click.style(sentence, fg='yellow')}"
+        return f"{CLEAR_LINE}{moment} {sentence if level == 'info' else click.style(sentence, fg='yellow')}"
 
     def _sentence(self, entry: Mapping[str, Any]) -> str:
         session = entry.get("session")

@@ -9,7 +9,7 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_ex
 
 from cowhand.config.grant import Repository
 from cowhand.errors import Failure
-from cowhand.telemetry import record_error
+from cowhand.telemetry import record_error, showing_progress
 from worker.environment.infer import DEFAULT_IMAGE
 from worker.prompts import prompt
 from worker.sandbox.fleet import Fleet, Source
@@ -90,7 +90,9 @@ async def _follow(session: LeasedSession, fleet: Fleet, commit: str | None, plan
         try:
             booted = Booted(sandbox, source, plan, await read_record(sandbox), is_for_checks=commit is not None)
             if source == "image":
-                booted.record = await set_up(sandbox, plan)
+                with showing_progress(handle) as show:
+                    show(f"Setting up a sandbox for {session.state.repository.name}.")
+                    booted.record = await set_up(sandbox, plan)
                 await _keep_and_probe(booted, fleet, setup_is_over)
             else:
                 sandbox.download_hosts = booted.record.download_hosts

@@ -26,6 +26,10 @@ class Call:
     text: str
     at: float
 
+    @property
+    def needs_sandbox(self) -> bool:
+        return TOOL_LAYERS.get(self.name) == "sandbox"
+
 
 @dataclass
 class Tally:

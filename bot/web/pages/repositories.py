@@ -17,6 +17,7 @@ from bot.web.starting import Task
 from cowhand.store.environments import Environment, read_environments
 
 PAGE = 30
+MOST_WITHOUT_A_SESSION = 100  # each costs a request to the forge, to ask for the person's access
 CHECK = Task(title="Check that the tests run", messages=[Say("Set it up, and try its tests.")], harness="check")
 
 
@@ -52,6 +53,8 @@ async def repositories_of(visit: Visit, view: View) -> dict[str, Any]:
         installed, problem = {}, f"Repositories that have no session cannot be listed now. {error}"
     names = view.repositories | dict(sorted(installed.items(), key=lambda each: each[1].lower()))
     matching = [key for key in names if search.casefold() in names[key].casefold()]
+    most = len(view.repositories) + MOST_WITHOUT_A_SESSION
+    matching, beyond = matching[:most], matching[most:]
     keys: list[str] = []
     while matching and len(keys) <= PAGE:
         batch, matching = matching[: PAGE + 1], matching[PAGE + 1 :]
@@ -63,7 +66,7 @@ async def repositories_of(visit: Visit, view: View) -> dict[str, Any]:
     return {
         "listed": listed,
         "installed": installed,
-        "has_more": len(keys) > PAGE,
+        "has_more": len(keys) > PAGE or bool(beyond),
         "search": search,
         "problem": problem,
     }

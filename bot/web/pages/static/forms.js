@@ -18,7 +18,7 @@ function setBusy(form, isBusy) {
 
 // Below the buttons, so that nothing moves under the pointer.
 function report(form, text, isProblem) {
-  const place = form.closest(".card") ?? byId("steering");
+  const place = (form.isConnected && form.closest(".card")) || byId("steering"); // the stream may have replaced it
   place.querySelector(":scope > .outcome")?.remove();
   if (!text) return;
   const outcome = document.createElement("p");
@@ -49,7 +49,7 @@ const then = {
     const card = form.closest(".card");
     for (const button of (card ?? form).querySelectorAll("button")) button.ariaDisabled = "true";
     for (const each of card?.querySelectorAll("form") ?? [form]) each.dataset.done = "yes";
-    if (card) report(form, "Done.", false);
+    if (card?.isConnected) report(form, "Done.", false);
     if (byId("counts")) updateCounts().catch(() => {});
   },
 };
