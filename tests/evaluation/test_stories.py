@@ -44,6 +44,7 @@ test: python3 -m pytest -p no:cacheprovider
 env: {PYTHONPATH: $HOME/lib}
 network: example.com
 mcp: tracker
+web_search: true
 instructions: The answer is 42.
 """
 

@@ -67,7 +67,8 @@ class Attempt:
                     return
             await self._grade()
         except (Failure, SandboxError, GitError) as error:
-            run.reason = f"It could not be graded: {error}"
+            run.reason = str(error)
+            say(f"{run.task} is unfinished: {error}")
         finally:
             self.stage.records.save(self.key, run)
 

@@ -66,17 +66,19 @@ class Examiner:
         differing = await self.history.git.changed_paths(change.commit, attempt)
         others = {path for path in differing if not is_test_file(path)}
         reader = partial(read_runner_setup, suites=self.suites, changed=others)
-        real = await self.history.read(change.commit, reader)
-        kept = changed_runner_files(real, await self.history.read(attempt, reader)).union(change.test_paths)
+        real, _ = await self.history.read(change.commit, reader)
+        attempted, tree = await self.history.read(attempt, reader)
+        too_many_to_read = others & tree.unread.keys()
+        kept = {*changed_runner_files(real, attempted), *too_many_to_read, *change.test_paths}
         left_out = await self._other_test_modules() if self.task.is_cut else set()
         return await self.history.combine(change, attempt, lambda path: is_test_file(path) or path in kept, left_out)
 
     async def _other_test_modules(self) -> set[str]:
         change = self.task.change
         changed = await self.history.git.changed_paths(change.base, change.commit)
-        return await self.history.read(
-            change.commit, partial(modules_not_needed, changed=set(filter(is_test_file, changed)))
-        )
+        reader = partial(modules_not_needed, changed=set(filter(is_test_file, changed)))
+        modules, _ = await self.history.read(change.commit, reader)
+        return modules
 
     async def examine(self, attempt: str) -> Examination:
         """Runs the real tests on that commit's code. Nothing is installed for it: the agent could download nothing."""

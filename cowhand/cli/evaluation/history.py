@@ -98,7 +98,7 @@ class History:
             await git.output("update-index", "-z", "--index-info", stdin=b"".join(code + tests))
             return await _commit_index(git, change.base)
 
-    async def read(self, commit: str, reader: Callable[[Tree], T]) -> T:
+    async def read(self, commit: str, reader: Callable[[Tree], T]) -> tuple[T, Tree]:
         """Gives a pure reader the files of that commit that it asks for."""
         blobs = {
             path: entry.split()[2].decode() for path, entry in await self._files(commit) if b" blob " in entry[:12]
@@ -107,8 +107,7 @@ class History:
         async def fetch(paths: list[str]) -> dict[str, bytes]:
             return {path: await self.git.output("cat-file", "blob", blobs[path], limit=LARGEST_FILE) for path in paths}
 
-        result, _ = await read_tree(blobs, fetch, reader)
-        return result
+        return await read_tree(blobs, fetch, reader)
 
     async def pack(self, base: str, commit: str) -> bytes:
         return await self.git.output("pack-objects", "-q", "--revs", "--stdout", stdin=f"{commit}\n^{base}\n".encode())
