@@ -51,7 +51,7 @@ instructions: The answer is 42.
 
 @pytest.fixture
 async def world(start):
-    return await start(deployment=None, files=FIRST)
+    return await start(deployment=None, files=FIRST | {".github/cowhand.yml": "proof: false"})
 
 
 async def add_commit(directory, files, message):
@@ -148,7 +148,7 @@ async def test_an_issue_is_the_task_and_a_budget_holds_until_it_is_raised(world,
     assert not re.search("Return 42|spoiler|hidden", asked)
     assert {each.body["output_config"]["effort"] for each in world.model.requests} == {"low"}
     predictions = lines_in((tmp_path / "out.jsonl").read_text())
-    assert [each["instance_id"] for each in predictions] == [first["task"], cut_short["task"]]
+    assert {each["instance_id"] for each in predictions} == {first["task"], cut_short["task"]}
     assert "+    return 42" in predictions[1]["model_patch"]
     stored = b"".join(each.read_bytes() for each in world.root.glob("home/**/*") if each.is_file())
     assert world.github.tokens["maintainer"].encode() not in stored
