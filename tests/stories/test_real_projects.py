@@ -25,7 +25,7 @@ def django(tmp_path_factory):
     project = unpack("sources/django-*", tmp_path_factory.mktemp("django"))
     colours = project / "django/utils/termcolors.py"
     colours.write_text(colours.read_text().replace('RESET = "0"', 'RESET = "00"'))
-    write_files(project, {".github/cowhand.yml": "setup: []"})
+    write_files(project, {".github/cowhand.yml": "setup: []\nproof: false"})
     return project
 
 
