@@ -54,7 +54,6 @@ RUNNERS = {
         r'\["start",\{"total":[1-9]|✔|✓|[1-9][0-9]* passing',
         arguments=("--reporter", "json-stream"),
         read_output=reports.mocha,
-        to_keep_going=("--no-bail",),
     ),
     "node": Runner(
         r"✔",
