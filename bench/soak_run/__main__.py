@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import shutil
+import subprocess
 import tempfile
 import time
 from dataclasses import dataclass
@@ -12,13 +13,14 @@ import click
 from sqlalchemy import func, select
 
 from bench.rig import AS_SHIPPED, megabytes
+from cowhand.session.timeline import describe
 from cowhand.store.schema import events, sessions
 from cowhand.telemetry import configure_logging
 from cowhand.testing.model import bash, say
 from cowhand.testing.people import until
 from tests.deployments import Processes
 from tests.services import small_disk
-from tests.world import OPEN, commit, open_world
+from tests.world import OPEN, open_world
 
 DISK_MB = 2000
 AT_ONCE = 8
@@ -26,6 +28,7 @@ SESSIONS_PER_OWNER = 25  # Cowhand paces its writes for each installation, at 50
 SAMPLES = 10
 FULL_SECONDS = 30
 PATIENCE = 900
+RETRY_SECONDS = 10
 MOST_MEMORY_GROWTH = 1.25
 MOST_DISK_PER_LOG_BYTE = 4  # a row's keys, its indexes, the session's state, and the outbox's record of each write
 
@@ -33,23 +36,44 @@ MOST_DISK_PER_LOG_BYTE = 4  # a row's keys, its indexes, the session's state, an
 @dataclass
 class Sample:
     done: int
-    memory: float  # in megabytes, like the last two
+    memory: float  # in megabytes, like the last three
     sandboxes: int
-    disk: float
+    disk: float  # without the git caches
+    git_caches: float  # copies of the repositories, which grow as those do, up to a bound of their own
     logs: float
 
 
+# Each session changes a file of its own, so that none conflicts.
+SCRATCH = bash("head -c 200000 /dev/urandom > scratch && echo scratch >> .git/info/exclude && echo SCRATCHED")
+WORK = bash(
+    "rm -f .git/*.lock; git branch --show-current > $(git branch --show-current | tr / _) && git add -A"
+    " && { git diff --cached --quiet || git commit -qm 'Add a file'; } && echo COMMITTED"
+)
+
+
 def reply(request):
-    """Each session changes a file of its own, so that none conflicts."""
-    work = commit("git branch --show-current > $(git branch --show-current | tr / _)", "Add a file")
-    steps = [bash("head -c 200000 /dev/urandom > scratch; echo scratch >> .git/info/exclude"), work, OPEN, say("Done.")]
-    return steps[min(len(steps) - 1, len(request.body["messages"]) // 2)]
+    """It tries again when the full disk has failed a step, as a real model would."""
+    result = "".join(request.last_results)
+    if "/pull/" in result:
+        return say("Done.")
+    if "COMMITTED" in result:
+        return OPEN
+    if "SCRATCHED" in result:
+        return WORK
+    return SCRATCH.but(delay=RETRY_SECONDS if request.step else 0)
+
+
+def size_of(directory):
+    """In megabytes, as the disk counts them."""
+    usage = subprocess.run(["du", "-sk", directory], capture_output=True, text=True)
+    return int(usage.stdout.split()[0]) / 1024
 
 
 class Soak:
     def __init__(self, world, disk, count):
         self.world, self.disk, self.count = world, disk, count
         self.done, self.samples, self.health = 0, [], set()
+        self.merging = asyncio.Lock()
 
     async def run(self):
         owners = range(max(1, self.count // SESSIONS_PER_OWNER))
@@ -82,11 +106,16 @@ class Soak:
                 (each for each in repo.issues.values() if f"Closes #{issue}" in (each.body or "").split("\n")), None
             )
 
-        found = await until(pull, PATIENCE)
+        try:
+            found = await until(pull, PATIENCE)
+        except TimeoutError:
+            log = [describe(each) for each in await self.world.events(issue, repo=repo)]
+            raise click.ClickException("\n".join([f"{repo.full_name}#{issue} has no pull request.", *log])) from None
         await person.check(found.head_sha, "tests", "success")
         await until(lambda: not found.draft, PATIENCE)
         if merges:
-            await person.merge(found.number)
+            async with self.merging:  # GitHub refuses a merge whose base moves meanwhile
+                await person.merge(found.number)
         else:
             await person.patch(f"pulls/{found.number}", state="closed")
 
@@ -109,11 +138,13 @@ class Soak:
 
     async def _sample(self):
         logged = await self.world.log.database.read(lambda c: c.scalar(select(func.sum(func.length(events.c.data)))))
+        git_caches = size_of(self.disk / "git")
         sample = Sample(
             done=self.done,
             memory=megabytes(self.world.cowhand.all[0]),
             sandboxes=len(await (await self.world.provider()).sandboxes()),
-            disk=shutil.disk_usage(self.disk).used / 2**20,
+            disk=shutil.disk_usage(self.disk).used / 2**20 - git_caches,
+            git_caches=git_caches,
             logs=logged / 2**20,
         )
         self.samples.append(sample)
@@ -121,7 +152,7 @@ class Soak:
         self.world.github.deliveries[:] = self.world.github.deliveries[-1000:]
         click.echo(
             f"{sample.done:6} sessions {sample.memory:6.0f} MB of memory {sample.sandboxes:4} sandboxes "
-            f"{sample.disk:7.1f} MB of disk {sample.logs:6.1f} MB of events"
+            f"{sample.disk:7.1f} MB of disk {sample.logs:6.1f} MB of events {sample.git_caches:5.1f} MB of git caches"
         )
 
     async def problems(self):
