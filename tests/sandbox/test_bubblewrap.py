@@ -11,8 +11,9 @@ import pytest
 
 from tests.sandbox.conftest import Site, sh
 from tests.services import missing
-from worker.sandbox.provider import Resources, SandboxError
+from worker.sandbox.provider import NoRoom, Resources, SandboxError
 from worker.sandbox.providers.bubblewrap import BubblewrapProvider, cgroups, directories, overlay, view
+from worker.sandbox.providers.bubblewrap.command import Command
 
 SECRET = secrets.token_hex()
 KEY = f"-----BEGIN PRIVATE KEY-----\n{SECRET}\n"
@@ -175,6 +176,21 @@ async def test_a_sandbox_is_ended_though_its_worker_died_before_recording_it(sit
 
     await site.new_provider().destroy(handle)
     assert directories.start_time(pid) is None
+
+
+async def test_a_start_fails_and_leaves_nothing_when_bubblewrap_cannot_write_its_report(site, monkeypatch):
+    start = Command.start
+
+    def on_a_full_disk(command, *program, pass_fds=()):
+        if "--info-fd" in command.options:
+            with open("/dev/full", "wb") as full:
+                os.dup2(full.fileno(), int(command.options[command.options.index("--info-fd") + 1]))
+        return start(command, *program, pass_fds=pass_fds)
+
+    monkeypatch.setattr(Command, "start", on_a_full_disk)
+    with pytest.raises(NoRoom):
+        await site.provision()
+    assert not await site.provider.sandboxes()
 
 
 def test_a_delegated_cgroup_is_taken_over_and_no_other(tmp_path):

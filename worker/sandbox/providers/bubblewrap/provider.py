@@ -4,7 +4,9 @@ import asyncio
 import contextlib
 import os
 import re
+import selectors
 import shlex
+import signal
 import socket
 import subprocess
 import sys
@@ -25,6 +27,7 @@ IN_SNAPSHOTS = {"workspace": WORKSPACE, "home": HOME}
 TEMPORARY = {"tmp": "/tmp", "shm": "/dev/shm"}
 RESIDENT = "/run/cowhand/resident.py"
 COPY = " && ".join(f"cp -a --reflink=auto /from/{name}/. {inside}" for name, inside in IN_SNAPSHOTS.items())
+LOOK_AGAIN_SECONDS = 0.2
 REFRESH_SECONDS = 600  # a repository's own configuration can make git run anything
 
 T = TypeVar("T")
@@ -160,15 +163,7 @@ class BubblewrapProvider:
             descriptors = (listener.fileno(), info.fileno())
             child = command.start(python, *launch.PYTHON_FLAGS, RESIDENT, settings, pass_fds=descriptors)
         self._children.append(child)
-        assert child.stdout
-        with child.stdout:
-            said = b""
-            while not said.endswith(launch.READY):
-                if not (line := child.stdout.readline()):
-                    complaint = said.decode(errors="replace").strip()
-                    launch.check_room(complaint)
-                    raise SandboxError(explain(complaint))
-                said += line
+        wait_until_ready(child)
         record_process(directory)
 
     def _copy_snapshot_in(self, directory: Path) -> None:
@@ -192,6 +187,24 @@ class BubblewrapProvider:
             self._snapshots.add(key, draft)
         finally:
             remove(draft)
+
+
+def wait_until_ready(child: subprocess.Popen[bytes]) -> None:
+    assert child.stdout
+    said = b""
+    with child.stdout, selectors.DefaultSelector() as selector:
+        selector.register(child.stdout, selectors.EVENT_READ)
+        while not said.endswith(launch.READY):
+            if selector.select(LOOK_AGAIN_SECONDS):
+                if not (more := os.read(child.stdout.fileno(), 4096)):
+                    complaint = said.decode(errors="replace").strip()
+                    launch.check_room(complaint)
+                    raise SandboxError(explain(complaint))
+                said += more
+            elif child.poll() is not None:
+                # If bubblewrap dies early, as on a full disk, its child waits for it for ever and holds the pipe open.
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(child.pid, signal.SIGKILL)
 
 
 def copy_files(command: Command, target: Path) -> None:
