@@ -288,6 +288,10 @@ class Aside(Step, type="harness.aside"):
     text: str
 
 
+class BudgetMentioned(Aside, type="harness.low_budget"):
+    """The model has been told that little is left to spend."""
+
+
 class Briefing(Aside, type="harness.briefing"):
     """What differs between a repository's sessions, or has changed since the prompt was logged."""
 
@@ -484,6 +488,7 @@ class Proved(Event, type="session.proof"):
     is_proven_by_loading: bool = False  # without the change, none of those gets as far as running
     unproven: Names = Names()  # new or changed, and pass either way
     edits_tests: bool = False  # though none can be named as new
+    are_edits_unjudged: bool = False  # it edits tests, and the runs do not show how those fare without it
     untried: Names = Names()  # new, and could not be moved onto the base
     broken: Names = Names()
     failing: Names = Names()  # new ones

@@ -39,7 +39,9 @@ def _evidence(proof: e.Proved, listed: Callable[[e.Names], str]) -> Iterator[str
         yield f"These are new, and could not be compared with the base: {listed(proof.untried)}."
     if proof.proven or proof.unproven or proof.untried or proof.failing or proof.masked:
         return
-    if proof.edits_tests:
+    if proof.are_edits_unjudged:
+        yield "It edits tests, which could not be compared with the base."
+    elif proof.edits_tests:
         yield "It edits tests, but those that ran also pass without this change."
     else:
         yield "It has no new tests."

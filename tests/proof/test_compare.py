@@ -150,3 +150,9 @@ def test_nothing_is_proven_unless_it_was_seen_to_pass_and_not_to_pass_without():
             assert without.outcomes.get(name) not in ("passed", "skipped")
         regressions = {name for name in head.failures if base.outcomes.get(name) == "passed"}
         assert regressions <= set(proof.broken.first) <= head.failures
+
+
+@pytest.mark.parametrize(("base", "head", "without"), [(1, 1, exits(1)), (0, 1, exits(1)), (0, 0, Results())])
+def test_an_exit_code_that_says_nothing_of_the_edited_tests_is_not_read_as_their_result(base, head, without):
+    proof = proof_of(exits(base), exits(head), without, edits=["spec/answer_spec.rb"])
+    assert proof_lines(proof)[0].endswith("It edits tests, which could not be compared with the base.")

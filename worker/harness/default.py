@@ -75,7 +75,7 @@ class DefaultHarness:
 
     async def mention_budget(self, session: LeasedSession) -> None:
         last = session.meter.last_reply or e.Charge()
-        await session.emit(e.Aside(text=prompt("low_budget", left=session.meter.left, step=last.cost)))
+        await session.emit(e.BudgetMentioned(text=prompt("low_budget", left=session.meter.left, step=last.cost)))
 
     def is_time_to_compact(self, session: LeasedSession, context: Context) -> bool:
         state, settings = session.state, session.settings

@@ -41,6 +41,7 @@ def compare(change: Change, runs: Runs) -> e.Proved:
     passed = [name for name, outcome in head.outcomes.items() if outcome == "passed" and name not in masked]
     # A test file that is added and names no new test was never run.
     has_edits = bool(change.edited_tests if head.has_names else change.tests)
+    fails_as_a_whole = not head.has_names and bool(head.failures or flaky)
     proof = e.Proved(
         commit=change.head,
         base=change.base,
@@ -49,6 +50,7 @@ def compare(change: Change, runs: Runs) -> e.Proved:
         total=len(head.outcomes),
         is_proven_by_loading=bool(found["proven"]) and runs.without.outcomes.keys().isdisjoint(found["proven"]),
         edits_tests=has_edits and not (removed or found["skipped"] or found["broken"] or flaky),
+        are_edits_unjudged=has_edits and (fails_as_a_whole or not runs.without.outcomes),
         removed=names(removed),
         flaky=names(flaky),
         runner_files=names(change.runner_files),

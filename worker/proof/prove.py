@@ -104,7 +104,8 @@ async def _with_whole_suites(tester: TreeTester, change: Change, kept: Kept) -> 
         return await _compare_with(base, tester, change)
     except TooSlow:
         limit = tester.session.settings.proof_seconds
-        if base.results.seconds * HANG_FACTOR > limit:
+        is_base_a_measure = not base.untested and "passed" in base.results.outcomes.values()
+        if not is_base_a_measure or base.results.seconds * HANG_FACTOR > limit:
             raise
     output = f"The tests did not finish in {limit:g} s. On the base they take {base.results.seconds:.0f} s."
     commands = [suite.command for suite in tester.suites]
@@ -161,11 +162,12 @@ async def _compare_with(on_base: Run, tester: TreeTester, change: Change) -> e.P
 
 
 async def _results_of(tester: TreeTester, commit: str, overlay: Overlay, known_failures: Collection[str]) -> Results:
-    """Such a mixture of two commits may well hang, and then shows nothing."""
+    """Such a mixture of two commits may well hang. Then it shows nothing, as when its sandbox has a problem."""
     try:
-        return (await tester.run(commit, overlay, known_failures)).results
+        run = await tester.run(commit, overlay, known_failures)
     except TooSlow:
         return Results()
+    return Results() if run.problem else run.results
 
 
 def _bare_proof(change: Change, **fields: Any) -> e.Proved:

@@ -86,11 +86,13 @@ class Attempt:
         if ending.stop_reason == "error":
             error = await self._log.get_latest(session.id, session.state, e.SessionError)
             return error.message if error and not error.is_agent_failure else None
+        is_squeezed = self.run.cap < budget.cap_on_a_run
         if ending.stop_reason != "budget_reached":
-            return None
+            was_hurried = is_squeezed and await self._log.get_events(session.id, types=[e.BudgetMentioned])
+            return OUT_OF_BUDGET if was_hurried else None
         if not ending.detail.startswith(OWN_BUDGET_SPENT):
             return ending.detail.replace("Comment `/cowhand retry`", "Resume")
-        return OUT_OF_BUDGET if self.run.cap < budget.cap_on_a_run else None
+        return OUT_OF_BUDGET if is_squeezed else None
 
     async def _work(self, cap: float) -> None:
         stage, run, change = self.stage, self.run, self.task.change
@@ -163,7 +165,13 @@ class Attempt:
         if await examiner.with_real_tests(attempt) == await examiner.with_real_tests(change.base):
             return "It changed only tests and what runs them."
         not_passing = partial(grading.not_passing, spelt_by_others=not change.has_solution)
-        outcomes = (await examiner.examine(attempt)).outcomes
+        examination = await examiner.examine(attempt)
+        outcomes = examination.outcomes
+        wanted = [*expected.fail_to_pass, *expected.pass_to_pass]
+        if examination.sandbox_problem and not_passing(wanted, outcomes):  # which may be no fault of the attempt's
+            if not change.has_solution or not_passing(wanted, (await examiner.examine(change.commit)).outcomes):
+                raise Failure("sandbox", f"It could not be graded: {examination.sandbox_problem}")
+            outcomes = (await examiner.examine(attempt)).outcomes
         if failing := not_passing(expected.fail_to_pass, outcomes):
             return f"Still failing: {grading.name_some(failing)}."
         if broken := not_passing(expected.pass_to_pass, outcomes):  # which may be flaky

@@ -4,7 +4,7 @@ import tempfile
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -47,6 +47,7 @@ class Examination:
     seconds: float = 0
     timed_out: bool = False
     do_tests_start: bool = False  # on the parent, with its own tests
+    sandbox_problem: str | None = None  # its set-up or a service failed
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,8 @@ class Examiner:
             if failed := await run_all(sandbox, recipe.build, stop_at_failure=True):
                 return Examination({failed[0]: "error"}, f"it does not build: {first_error(failed[1].output)}")
             problem = await start_services(sandbox, recipe)
-            return await self._run_suites(booted, problem or booted.untested)
+            examination = await self._run_suites(booted, problem or booted.untested)
+            return replace(examination, sandbox_problem=problem or booted.record.failure)
 
     async def _run_suites(self, booted: Booted, trouble: str | None) -> Examination:
         began = time.monotonic()
