@@ -59,6 +59,7 @@ from bot.web.api import api_routes
 from bot.web.api.door import Api
 from bot.web.pages import page_routes
 from bot.web.pages.visit import Site
+from bot.web.setup.progress import finish
 from bot.web.starting import Starter
 from cowhand.config.settings import Settings
 from cowhand.errors import Misconfigured
@@ -177,6 +178,7 @@ class Bot:
 
     def open_front(self) -> AbstractAsyncContextManager[str]:
         """Open it last, so that /healthz answers only once work can be taken."""
+        finish(self.settings.home)  # a set-up that was left half-way has been done by other means
         return serving(self.front(), self.settings.host, self.settings.port)
 
 

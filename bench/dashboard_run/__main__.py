@@ -19,7 +19,7 @@ REPOSITORIES = 100
 TIMES = 5
 PAGES = (
     "/",
-    "/?kind=question&skip=2000",
+    "/?kind=question",
     "/sessions",
     "/sessions?q=rounds+badly",
     "/sessions?q=s7x360",

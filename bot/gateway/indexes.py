@@ -70,6 +70,8 @@ def rewrite(document: str, content_type: str, relink: Relink) -> str:
 
 
 async def _find(vault: Vault, session: Session, name: str) -> Index | None:
+    if session.state.is_triage:  # an outsider could have it quote a private package
+        return None
     entry = await vault.entry_for(session.state.repository, name.lower())
     return entry if isinstance(entry, Index) else None
 

@@ -131,7 +131,8 @@ class Pushes:
         if push.current and push.is_rewrite:
             await rules.check_rewrite(git, state, repository, await self._earlier(push), push.current, push.new)
         await rules.check_nothing_returns(git, state, repository, push.current, push.new)
-        await rules.check_forks(git, push.new, seen_commit(state, repository))
+        shown = [seen_commit(state, repository), *state.fetched.get(repository.name, [])]
+        await rules.check_forks(git, push.new, list(filter(None, shown)))
         if not state.grant.own_branch and await self._host.remote(repository).is_protected(push.branch):
             raise Declined(f"{push.branch} is a protected branch")
         if await would_leak(self._host, state):

@@ -95,10 +95,10 @@ async def check_nothing_returns(git: Git, state: State, repository: Repository, 
         )
 
 
-async def check_forks(git: Git, new: str, seen: str | None) -> None:
+async def check_forks(git: Git, new: str, shown: list[str]) -> None:
     """The cache holds other sessions' fork commits, which a push could name without having them."""
-    count = ("rev-list", "--count", new, "--not", "--branches", *filter(None, [seen]))
-    if await git.text(*count) != await git.text(*count, "--glob=refs/seen"):
+    count = ("rev-list", "--ignore-missing", "--count", new, "--not", "--branches", *shown)
+    if await git.text(*count) != await git.text(*count, "--glob=refs/seen", "--glob=refs/pull"):
         raise Declined("these commits come from a pull request that this session was not called to")
 
 

@@ -11,6 +11,7 @@ from bot.forge.errors import Refused
 from bot.forge.git import Git
 from bot.forge.protocol import Host
 from bot.gateway.door import guarded
+from bot.gateway.rules import needs_approval
 from bot.text.aside import parsed
 from bot.text.markdown import edited, normalize, spans
 from bot.text.screenshots import address_of, caption
@@ -47,11 +48,14 @@ class Screenshots:
             raise ToolError("This session may not publish screenshots.")
         wanted = await parsed(local_images, body)
         logged = await self._log.get_events(session.id, types=[e.Screenshot])
+        if needs_approval(state, state.repository, self._settings):  # then they go only with an approved push
+            logged = [each for each in logged if each.position < state.position_of(e.PushApproved)]
         kept = {each.path: each.image for each in logged if isinstance(each, e.Screenshot)}
         paths = list(dict.fromkeys(match["path"] for match in wanted))
         images = {path: kept[path] for path in paths[:MOST_SCREENSHOTS] if path in kept}
         problems = [
-            f"{path} is left out: it is not an image file in the sandbox, or not among the first {MOST_SCREENSHOTS}."
+            f"{path} is left out: it is not an image file in the sandbox, is not among the first {MOST_SCREENSHOTS}, "
+            "or came after the push that a writer approved."
             for path in paths
             if path not in images
         ]

@@ -32,8 +32,9 @@ async def name_request(
     body = content.hex() if isinstance(content, bytes) else sorted(content.items())
     fingerprint = _digest(sender, request.path, body)
     if chosen := request.headers.get("Idempotency-Key", "").strip():
-        key = _digest(sender, request.path, chosen)
-        await database.write(lambda connection: _claim(connection, key, fingerprint))
+        claimed = _digest(sender, request.path, chosen)
+        await database.write(lambda connection: _claim(connection, claimed, fingerprint))
+        key = _digest(claimed, fingerprint)  # the log keeps it for longer than the claim lasts
     elif is_form and "key" in content:
         key = fingerprint  # which covers that field. A form that is changed and sent again is a new request.
     elif (attempt := request.headers.get("X-Stainless-Retry-Count", "")) in map(str, range(100)):

@@ -1,7 +1,7 @@
 """Each repository's environment as its latest sandbox had it, for the dashboard."""
 
 from pydantic import BaseModel
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, delete, select
 
 from cowhand.session.privacy import Audience
 from cowhand.store import facts, schema
@@ -21,6 +21,12 @@ class Environment(BaseModel):
 
 def keep_environment(connection: Connection, environment: Environment) -> None:
     facts.put(connection, PREFIX + environment.audience.write[0], environment.model_dump_json())
+
+
+def forget_environments_of(connection: Connection, session_id: str) -> None:
+    f = schema.facts.c
+    seen_by_it = f.value.startswith(f'{{"session_id":"{session_id}"', autoescape=True)
+    connection.execute(delete(schema.facts).where(f.name.startswith(PREFIX), seen_by_it))
 
 
 def read_environments(connection: Connection, repositories: list[str]) -> dict[str, Environment]:

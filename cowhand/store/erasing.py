@@ -9,6 +9,7 @@ from cowhand.errors import Misconfigured
 from cowhand.store import schema
 from cowhand.store.checkpoints import discard
 from cowhand.store.database import Database
+from cowhand.store.environments import forget_environments_of
 from cowhand.store.schema import jobs, sessions, watches
 from cowhand.store.space import reclaim_space
 
@@ -29,6 +30,7 @@ def erase(connection: Connection, session_id: str) -> int:
     for table in schema.metadata.sorted_tables:
         if "session_id" in table.c and table not in OUTLIVE_A_SESSION:
             connection.execute(delete(table).filter_by(session_id=session_id))
+    forget_environments_of(connection, session_id)
     connection.execute(delete(jobs).where(jobs.c.key.startswith(f"{session_id}/")))
     connection.execute(delete(sessions).filter_by(id=session_id))
     return erased

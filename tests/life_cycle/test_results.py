@@ -119,3 +119,18 @@ def test_a_check_is_its_workflow_and_its_name():
 
 def test_a_check_run_whose_app_and_suite_are_gone():
     assert states(jobs=[job("failure") | {"app": None, "check_suite": None}]) == [("build", "failed")]
+
+
+@pytest.mark.parametrize(
+    ("event", "branch", "is_open"),
+    [
+        ("pull_request", "main", True),
+        ("pull_request_target", "main", True),
+        ("push", "main", False),
+        ("pull_request", "fix", False),
+    ],
+)
+def test_anybody_can_cause_a_run_by_a_pull_request_from_the_default_branch(event, branch, is_open):
+    run = workflow("failure", event=event) | {"head_branch": branch}
+    (result,) = results_of([run], [job("failure")], [], default_branch="main")
+    assert result.may_quote_outsider == is_open

@@ -94,10 +94,12 @@ async def test_screenshots_from_a_browser_reach_the_pull_request_and_not_its_dif
     assert [await fetch(url, "maintainer") for url in shown.values()] == [(255, 0, 0), (0, 0, 255)]
     assert await fetch(shown["After"], "outsider") is None
 
-    reworded = call("open_pull_request", title="Go blue", body=f"![Kept]({shown['Before']}) ![Gone](gone.png)")
-    world.script(*[None] * 5, reworded)
+    body = f"![Kept]({shown['Before']}) ![Gone](gone.png) ![Unapproved](/tmp/later.png)"
+    reworded = call("open_pull_request", title="Go blue", body=body)
+    world.script(*[None] * 5, bash("cp /tmp/after.png /tmp/later.png") + reworded)
     await world.tell(2, "/cowhand keep only the first")
     assert "gone.png is left out" in (await world.results(issue))[-1]
+    assert "/tmp/later.png is left out" in (await world.results(issue))[-1]
     assert "could not be read" not in await world.status(2)
     assert f"![Kept]({shown['Before']}) (image: Gone)" in (await world.maintainer.get("pulls/2"))["body"]
 

@@ -195,3 +195,19 @@ async def test_the_diff_is_the_pull_requests_and_a_repository_is_checked_and_giv
         restore = field(await operator.page("/memory"), "restore")
         assert [(await operator.post("/memory", **note, restore=restore))[0] for _ in range(2)] == [303, 303]
         assert ">Run make</textarea>" in (html := await operator.page("/memory")) and "Restore" not in html
+
+
+async def test_the_next_page_of_the_inbox_skips_nothing_when_waits_are_answered_meanwhile(start):
+    world = await allow_sign_in(start, deployment=InProcess)
+    session = await world.session(await world.work(say("Hello.")))
+    names = [f"waiting{number:02}" for number in range(23)]
+    for name in names:
+        await copy_of(world, session, name, events=WAITS["question"])
+
+    async with visiting(world, "operator") as operator:
+        first = await operator.page("/")
+        answered = delete(schema.waits).where(schema.waits.c.session_id.in_(names[:5]))
+        await world.log.database.write(lambda c: c.execute(answered))
+        second = await operator.page(unescape(re.search(r'href="([^"]*)">Newer ones', first)[1]))
+
+    assert listed(first) + listed(second) == names and "Newer ones" not in second

@@ -45,7 +45,7 @@ def _source(workflow: Json) -> str:
 
 
 def _is_open_to_anybody(workflow: Json) -> bool:
-    return str(workflow["event"]).startswith(OPEN_TO_ANYBODY)
+    return bool(workflow.get("is_from_default_branch")) or str(workflow["event"]).startswith(OPEN_TO_ANYBODY)
 
 
 def _title(workflow: Json) -> str:
@@ -85,8 +85,18 @@ def _of_status(status: Json) -> CheckResult:
     return CheckResult(name=status["context"], state=_state(status["state"]), summary=summary)
 
 
-def results_of(workflows: list[Json], runs: list[Json], statuses: list[Json]) -> list[CheckResult]:
+def _is_from(workflow: Json, branch: str) -> bool:
+    """Anybody can open a pull request from the default branch, and its runs are listed under that branch's tip."""
+    head, own = workflow.get("head_repository") or {}, workflow.get("repository") or {}
+    is_of_a_pull = str(workflow["event"]).startswith("pull_request")
+    return is_of_a_pull and workflow.get("head_branch") == branch and head.get("id") == own.get("id")
+
+
+def results_of(
+    workflows: list[Json], runs: list[Json], statuses: list[Json], default_branch: str = ""
+) -> list[CheckResult]:
     """GitHub still lists the jobs of a workflow run that another has replaced, and not yet those behind `needs:`."""
+    workflows = [each | {"is_from_default_branch": _is_from(each, default_branch)} for each in workflows]
     by_suite = {each["check_suite_id"]: each for each in workflows}
     jobs: dict[int | None, list[CheckResult]] = {}
     for run in runs:
@@ -115,7 +125,8 @@ class CheckVerbs(RepoApi):
         runs, statuses = await asyncio.gather(
             self.all(f"commits/{commit}/check-runs", "check_runs"), self.all(f"commits/{commit}/status", "statuses")
         )
-        return results_of(workflows, runs, statuses)
+        token = await self.app.token(self.id.installation, self.id.repository)
+        return results_of(workflows, runs, statuses, token.repository["default_branch"])
 
     async def commit_of_run(self, url: str) -> str | None:
         pages = re.escape(f"{self.app.settings.github_url}/{await self.name()}")
