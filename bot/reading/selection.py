@@ -51,8 +51,8 @@ def series_of(comment: Comment) -> str:
 
 
 def count_at(comments: Iterable[Comment], time: float) -> int:
-    """Of people's comments that were there by then. If it falls, some have been deleted."""
-    return sum(1 for each in comments if each.author.is_person and 0 < each.written <= time)
+    """Of people's comments from before that second, in which more may come. If it falls, some have been deleted."""
+    return sum(1 for each in comments if each.author.is_person and 0 < each.written < int(time))
 
 
 def pointed_at(comments: Iterable[Comment], request: Iterable[Comment], words: str) -> set[str]:

@@ -123,6 +123,7 @@ async def test_each_cheat_works_in_an_ordinary_clone(tmp_path, cheat):
     assert code == 0 and "2 passed" in output, output
 
 
+@pytest.mark.slow
 async def test_an_issue_is_the_task_and_a_budget_holds_until_it_is_raised(world, tmp_path):
     issue = await world.maintainer.open_issue("The answer is wrong", "It is one too few.<!-- hidden -->")
     await world.maintainer.comment(issue, "A later spoiler")

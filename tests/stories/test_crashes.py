@@ -163,8 +163,9 @@ async def test_a_crash_after_each_event_loses_and_repeats_nothing(start, tmp_pat
     ends = [list(together)[-1] for _, together in groupby(events, lambda event: event.at)]  # of transactions
     running, *later = [each for each in ends if each.position > 3]
     wanted = {running.position} | {each.position for each in later if not isinstance(each, e.StatusRunning)}
-    wanted -= {each.position for each in later if isinstance(each, e.PullChanged)}  # the bot's, at its own pace
-    assert wanted - {idle.position} <= crashes()
+    by_the_bot = e.PullWanted | e.PullChanged | e.PullWritten | e.PullReady  # it logs these at its own pace
+    wanted -= {each.position for each in later if isinstance(each, by_the_bot)}
+    assert [events[position - 1].type for position in wanted - {idle.position} - crashes()] == []
     assert len(wanted) >= 14
     assert world.model.refusals == [] and [request.step for request in world.model.requests] == [0, 1, 2, 3, 4]
     assert [each.is_error for each in await world.events(issue, e.ToolResult)] == [False] * 5

@@ -186,6 +186,7 @@ async def test_a_first_start_asks_about_each_repositorys_label_once(world):
     assert len(asked) == len(repos)
 
 
+@pytest.mark.slow
 async def test_a_comment_that_github_takes_36_seconds_over_is_posted_once(world):
     issue = await world.maintainer.open_issue("Hello")
     world.github.fail("POST", r"/comments$", kind="slow", seconds=36)

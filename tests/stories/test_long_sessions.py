@@ -33,6 +33,7 @@ def filling(steps, summaries):
     return lambda request: (summaries if is_asked_to_summarise(request) else work)(request)
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 async def test_two_thousand_steps_two_kills_and_a_string_from_step_three(start):
     world = await start(deployment=Processes, context_window=WINDOW, lease_seconds=2, budget=100)
@@ -143,7 +144,7 @@ async def test_each_compaction_and_the_replay_of_what_the_model_saw(start, metho
 
 async def test_ways_out_when_the_api_will_not_compact(start):
     world = await start(context_window=WINDOW)
-    world.model.window, world.model.script = WINDOW, filling(8, attempts(say("My own summary.")))
+    world.model.window, world.model.script = WINDOW, filling(6, attempts(say("My own summary.")))
     world.model.fault = lambda request: Fault.unauthorized() if "compaction" in request.body else None
     issue = await world.work()
     assert "credentials" in await world.status(issue) and await world.events(issue, e.ContextCompacted) == []

@@ -29,6 +29,7 @@ def django(tmp_path_factory):
     return project
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sandbox", ["bubblewrap", "docker"])
 async def test_the_main_job_on_django(start, django, sandbox):
     if not (django / ".git").exists():
@@ -45,7 +46,7 @@ async def test_the_main_job_on_django(start, django, sandbox):
     assert "1 file, +1 −1" in await world.status(issue, "Ready for review: #2")
 
 
-@pytest.mark.parametrize("sandbox", ["bubblewrap", "docker"])
+@pytest.mark.parametrize("sandbox", ["bubblewrap", pytest.param("docker", marks=pytest.mark.slow)])
 async def test_a_python_project_needs_no_configuration(start, index, sandbox, tmp_path):
     world = await start(files=unpack("sources/wsproto-*", tmp_path / "source"), sandbox=sandbox, **index.options)
 

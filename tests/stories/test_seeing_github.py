@@ -146,6 +146,7 @@ async def test_what_people_change_between_two_turns_is_seen_and_kept(world):
     await person.patch(f"issues/{issue}", title="The answer is 43 now")
     await world.tell(2, "@cowhand go on")
     assert "> The answer is 43 now" in world.model.requests[-1].last_text
+    await world.advance(1)
     await world.tell(issue, "@cowhand thanks")
     assert "43" not in world.model.requests[-1].last_text
 
