@@ -10,6 +10,8 @@ from functools import partial
 from itertools import groupby
 from pathlib import Path
 
+import pytest
+
 from cowhand import events as e
 from cowhand.testing.model import bash, call, say
 from cowhand.testing.people import until
@@ -198,6 +200,7 @@ async def test_full_workers_and_a_busy_repository_leave_room_for_the_rest(start,
     assert len(await world.maintainer.bot_comments(second)) == 1
 
 
+@pytest.mark.slow
 async def test_a_short_chaos_run_passes(postgres, redis):
     need_sandbox("bubblewrap")
     options = ("--sessions", 8, "--faults", 15, "--pace", 0.5, "--seconds", 150)
